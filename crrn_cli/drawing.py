@@ -1,0 +1,77 @@
+"""Maps drawn over photos, with a legend."""
+
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from crrn_cli.classes import ClassTable, Colour
+from crrn_cli.images import count_ids
+
+OPACITY = 0.5
+LEGEND_BACKGROUND = (24, 24, 28)
+LEGEND_SHARE = 0.001  # smaller classes are too small to find in the picture
+STRIP_PIXELS = 2**18
+
+
+def colourise(ids: np.ndarray, classes: ClassTable) -> np.ndarray:
+    return cv2.applyColorMap(ids, classes.palette[:, None])
+
+
+def blend(rgb: np.ndarray, ids: np.ndarray, classes: ClassTable) -> np.ndarray:
+    """Tint `rgb` in place, in strips that stay in the cache."""
+    rows = max(1, STRIP_PIXELS // ids.shape[1])
+    for top in range(0, len(ids), rows):
+        strip = rgb[top : top + rows]
+        cv2.addWeighted(strip, 1 - OPACITY, colourise(ids[top : top + rows], classes), OPACITY, 0, dst=strip)
+    return rgb
+
+
+def class_shares(ids: np.ndarray, classes: ClassTable) -> dict[int, float]:
+    """The share of pixels of each class found, largest first."""
+    counts = count_ids(ids)[: len(classes)]
+    return {
+        int(index): float(counts[index] / ids.size) for index in np.argsort(-counts, kind="stable") if counts[index]
+    }
+
+
+@lru_cache(1024)
+def _legend_entry(name: str, colour: Colour, size: int) -> np.ndarray:
+    font = ImageFont.load_default(size)
+    text = " ".join(name.split())[:28]
+    pad, height = size // 3, size * 3 // 2
+    entry = Image.new("RGB", (int(font.getlength(text)) + size + 4 * pad, height), LEGEND_BACKGROUND)
+    draw = ImageDraw.Draw(entry)
+    top = (height - size) // 2
+    draw.rectangle((pad, top, pad + size - 1, top + size - 1), colour, (200, 200, 200))
+    draw.text((size + 2 * pad, height / 2), text, "white", font, "lm")
+    return np.asarray(entry)
+
+
+def draw_legend(rgb: np.ndarray, ids: list[int], classes: ClassTable, most: float = 0.3) -> np.ndarray:
+    """Lay the classes out along the bottom edge, in place, covering at most that share of the height."""
+    height, width = rgb.shape[:2]
+    size = max(9, round((height * width) ** 0.5 / 48))
+    lines: list[list[np.ndarray]] = []
+    used = width
+    for index in ids:
+        entry = _legend_entry(classes.names[index], classes.colours[index], size)[:, :width]
+        if used + entry.shape[1] > width:
+            if (len(lines) + 1) * len(entry) > most * height:
+                break
+            lines.append([])
+            used = 0
+        lines[-1].append(entry)
+        used += entry.shape[1]
+    for number, line in enumerate(lines):
+        strip = np.hstack(line)
+        top = height - (len(lines) - number) * len(strip)
+        rgb[top : top + len(strip), : strip.shape[1]] = strip
+    return rgb
+
+
+def draw_overlay(rgb: np.ndarray, ids: np.ndarray, classes: ClassTable, shares: dict[int, float]) -> np.ndarray:
+    """Turn `rgb` into the overlay, in place."""
+    shown = [index for index, share in shares.items() if share >= LEGEND_SHARE]
+    return draw_legend(blend(rgb, ids, classes), shown, classes)
