@@ -1,0 +1,86 @@
+"""A pretrained timm model as a source of features at stride 16."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from crrn_cli.errors import CrrnError, reading
+from crrn_cli.model.layers import resize
+
+PATCH_TAPS = (-3, -1)  # a transformer's middle layers locate things better than its last one alone
+
+
+def _create(name: str, grid: tuple[int, int], **options: Any) -> tuple[Any, tuple[int, int]]:
+    """The feature extractor, and the input size at which it gives 2×2 cells for each block."""
+    try:
+        import timm
+    except ImportError:
+        raise CrrnError(
+            f"The backbone {name} needs the pretrained extra. In crrn's folder, run: pip install '.[pretrained]'"
+        ) from None
+    # With a prefix such as "hf-hub:", a name in a model file would make timm fetch other files.
+    if ":" in name or "/" in name or not timm.is_model(name):
+        raise CrrnError(f"{name}: not a timm model. Use a name from timm.list_models(), such as resnet18.")
+    with torch.device("meta"):
+        probe = timm.create_model(name)
+    patches = getattr(probe, "patch_embed", None)
+    is_flat = len({entry["reduction"] for entry in getattr(probe, "feature_info", [])}) == 1
+    cell = patches.patch_size[0] if is_flat and patches is not None else 16
+    size = (2 * cell * grid[0], 2 * cell * grid[1])
+    if probe.pretrained_cfg.get("fixed_input_size"):
+        options["img_size"] = size
+    taps = PATCH_TAPS if is_flat else (-2, -1)
+    return timm.create_model(name, features_only=True, out_indices=taps, **options), size
+
+
+class Backbone(nn.Module):
+    """It always sees one input size, so position embeddings are resampled once and export as they are."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, name: str, grid: tuple[int, int]) -> None:
+        super().__init__()
+        self.name, self.grid = name, grid
+        with reading(name, "a backbone", "Choose another timm model."):
+            self.model, self.size = _create(name, grid)
+        self.channels = sum(self.model.feature_info.channels())
+        for buffer, key in (("mean", "mean"), ("spread", "std")):
+            self.register_buffer(buffer, 255 * torch.tensor(self.model.pretrained_cfg[key]).view(1, 3, 1, 1))
+
+    def load_pretrained(self, file: Path | None) -> None:
+        """Take the weights from a safetensors file, or else from the model hub."""
+        if file and file.suffix != ".safetensors":
+            raise CrrnError(f"{file}: backbone weights must be a .safetensors file, as other kinds can run code.")
+        source = {"pretrained_cfg_overlay": {"file": str(file), "custom_load": False}} if file else {}
+        with reading(file or self.name, "pretrained weights", "When offline, pass its weights as --backbone-file."):
+            self.model.load_state_dict(_create(self.name, self.grid, pretrained=True, **source)[0].state_dict())
+
+    def adopt_positions(self, other: "Backbone") -> None:
+        """Take the position embeddings of the same model at another input size."""
+        from timm.layers import resample_abs_pos_embed
+
+        mine, theirs = (getattr(each.model, "model", None) for each in (self, other))
+        if (
+            mine is not None
+            and theirs is not None
+            and getattr(mine, "pos_embed", None) is not None
+            and self.size != other.size
+        ):
+            prefix = 0 if getattr(mine, "no_embed_class", False) else mine.num_prefix_tokens
+            grids = (each.patch_embed.grid_size for each in (mine, theirs))
+            mine.pos_embed.data = resample_abs_pos_embed(theirs.pos_embed.data, *grids, num_prefix_tokens=prefix)
+
+    def train(self, mode: bool = True) -> "Backbone":
+        return super().train(False)  # small batches would spoil the pretrained batch statistics
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        cells = (2 * self.grid[0], 2 * self.grid[1])
+        maps = self.model((resize(pixels, self.size) - self.mean) / self.spread)
+        if getattr(self.model, "output_fmt", "NCHW") == "NHWC":
+            maps = [each.permute(0, 3, 1, 2) for each in maps]
+        # Each cell at unit length: layers differ in scale by orders of magnitude, which float16 cannot cache.
+        maps = [resize(each.float(), cells) for each in maps]
+        return torch.cat([each * (each.square().mean(1, keepdim=True) + 1e-6).rsqrt() for each in maps], 1)

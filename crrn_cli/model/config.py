@@ -1,0 +1,55 @@
+"""What a network is made of. A preset is one such description."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Architecture:
+    embedding: str = "conv"  # "conv": an encoder and a decoder; "blocks": vec(block) and a linear V
+    widths: tuple[int, ...] = (32, 64, 128)  # the encoder's channels at strides 4, 8, 16 and so on
+    depths: tuple[int, ...] = (0, 1, 2)  # residual convolutions at each of those strides
+    decoder: int = 64
+    output_stride: int = 8
+    backbone: str | None = None  # a timm model, whose features join the encoder's at stride 16
+    hidden: int = 64  # units per direction
+    residual: str = "mlp"  # F: "mlp", "conv" or "none"
+    recurrent: bool = True
+    sweeps: int = 4
+    neighbours: int = 8
+    merge: str = "mean"  # of the predecessors' states: "mean" or "sum"
+
+    def __post_init__(self) -> None:
+        # Model files come from strangers, so nothing here may ask for an endless network.
+        valid = (
+            self.embedding in ("conv", "blocks")
+            and 3 <= len(self.widths) == len(self.depths) <= 4
+            and all(0 < width <= 4096 for width in (*self.widths, self.decoder, self.hidden))
+            and all(0 <= depth <= 32 for depth in self.depths)
+            and self.output_stride in ((4, 8) if self.embedding == "conv" else (1,))
+            and self.residual in ("mlp", "conv", "none")
+            and self.sweeps in (1, 4)
+            and self.neighbours in (4, 8)
+            and self.merge in ("mean", "sum")
+        )
+        if not valid:
+            raise ValueError("unknown architecture")
+
+    def widened(self, factor: float) -> "Architecture":
+        def widen(channels: int) -> int:
+            return max(1, round(channels * factor / 16)) * 16  # whole vector registers
+
+        return replace(
+            self,
+            widths=tuple(map(widen, self.widths)),
+            decoder=widen(self.decoder),
+            hidden=widen(self.hidden),
+        )
+
+
+PRESETS = {
+    "fast": Architecture(),
+    "accurate": Architecture(
+        widths=(32, 64, 192), depths=(0, 0, 1), decoder=96, backbone="vit_small_patch14_dinov2.lvd142m"
+    ),
+    "paper": Architecture(embedding="blocks", output_stride=1, hidden=256, residual="conv", merge="sum"),
+}

@@ -1,0 +1,40 @@
+"""The CRRN: embedding, scan, readout."""
+
+from torch import Tensor, nn
+
+from crrn_cli.model.config import Architecture
+from crrn_cli.model.embedding import BlockEmbedding, ConvEmbedding
+from crrn_cli.model.layers import resize
+from crrn_cli.model.readout import BlockReadout, Decoder
+from crrn_cli.model.scan import Scan
+
+PIXEL_MEAN, PIXEL_SPREAD = 116.0, 64.0
+
+
+class Network(nn.Module):
+    def __init__(self, design: Architecture, classes: int, grid: tuple[int, int]) -> None:
+        super().__init__()
+        self.design, self.grid = design, grid
+        self.backbone = None
+        if design.backbone:
+            from crrn_cli.model.backbone import Backbone
+
+            self.backbone = Backbone(design.backbone, grid)
+        is_conv = design.embedding == "conv"
+        self.embedding = (
+            ConvEmbedding(design, self.backbone.channels if self.backbone else 0) if is_conv else BlockEmbedding()
+        )
+        self.scan = Scan(self.embedding.channels, design)
+        self.readout = Decoder(design, classes) if is_conv else BlockReadout(design, classes)
+
+    def forward(self, pixels: Tensor, grid: tuple[int, int] | None = None, features: Tensor | None = None) -> Tensor:
+        """RGB from 0 to 255, (batch, 3, H, W), to logits (batch, classes, H / stride, W / stride).
+
+        The scan runs on the model's own grid whatever the image's size, so one exported graph serves
+        all sizes. Training passes the `grid` of its crops, and a frozen backbone's cached `features`.
+        """
+        grid = grid or self.grid
+        if self.backbone and features is None:
+            features = self.backbone(pixels)
+        maps = self.embedding((pixels - PIXEL_MEAN).mul_(1 / PIXEL_SPREAD), grid, features)
+        return self.readout(self.scan(resize(maps[-1], grid), grid), maps)
