@@ -1,0 +1,1 @@
+"""From annotated images to one HDF5 file."""

@@ -1,0 +1,28 @@
+"""A contact sheet of a dataset's photos beside their labels."""
+
+import numpy as np
+
+from crrn_cli.classes import VOID
+from crrn_cli.data.store import Store
+from crrn_cli.drawing import LEGEND_BACKGROUND, blend, draw_legend
+from crrn_cli.images import encode_jpeg, resize_labels, resize_photo
+
+CELL, PAIRS_ACROSS, IMAGES, GAP = 256, 3, 18, 6
+
+
+def contact_sheet(store: Store) -> bytes:
+    """A JPEG of images spread over the dataset. Void is darkened."""
+    chosen = np.unique(np.linspace(0, len(store) - 1, IMAGES).astype(int))
+    sizes = np.maximum(store.sizes[chosen] * CELL // store.sizes[chosen].max(1, keepdims=True), 1)
+    row_height, pair_width = sizes[:, 0].max() + GAP, 2 * CELL + GAP
+    found = np.flatnonzero(store.class_pixels[chosen].sum(0)).tolist()
+    height = -(-len(chosen) // PAIRS_ACROSS) * row_height + 48 * (1 + len(found) // 8)
+    sheet = np.full((height, PAIRS_ACROSS * pair_width, 3), LEGEND_BACKGROUND, np.uint8)
+    for place, (index, (rows, columns)) in enumerate(zip(chosen, sizes.tolist(), strict=True)):
+        photo = resize_photo(store.photo(index), (rows, columns))
+        labels = np.ascontiguousarray(resize_labels(store.labels(index), (rows, columns)))
+        tinted = blend(photo.copy(), labels, store.classes)
+        tinted[labels == VOID] //= 2
+        top, left = place // PAIRS_ACROSS * row_height, place % PAIRS_ACROSS * pair_width
+        sheet[top : top + rows, left : left + 2 * columns] = np.hstack([photo, tinted])
+    return encode_jpeg(draw_legend(sheet, found, store.classes, most=1))

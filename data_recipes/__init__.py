@@ -1,0 +1,1 @@
+"""One TOML file for each dataset that `crrn prepare` knows by name."""
