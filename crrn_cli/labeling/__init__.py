@@ -1,0 +1,1 @@
+"""From pixels to maps, and from maps to files."""

@@ -1,0 +1,30 @@
+"""One map of logits from overlapping views of a large image."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+Window = tuple[slice, slice]
+
+
+def _fade(length: int) -> np.ndarray:
+    # Near zero at a tile's edge, where it knows least, so that no seam shows.
+    return np.sin(np.pi * (np.arange(length, dtype=np.float32) + 0.5) / length) ** 2
+
+
+def blend_tiles(image: np.ndarray, windows: list[Window], predict: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    if len(windows) == 1:
+        return predict(image)
+    total = weights = np.empty(0, np.float32)
+    for rows, columns in windows:
+        logits = predict(image[rows, columns])
+        stride = (rows.stop - rows.start) // logits.shape[1]
+        if not total.size:
+            total = np.zeros((len(logits), image.shape[0] // stride, image.shape[1] // stride), np.float32)
+            weights = np.zeros(total.shape[1:], np.float32)
+        cells = tuple(slice(span.start // stride, span.stop // stride) for span in (rows, columns))
+        weight = np.outer(_fade(logits.shape[1]), _fade(logits.shape[2]))
+        total[:, *cells] += logits * weight
+        weights[cells] += weight
+    total /= weights
+    return total
