@@ -1,0 +1,158 @@
+"""Batches of random crops.
+
+The host draws a few numbers for each crop: which rows and columns of the image it takes, and how its
+colours change. The device then makes the whole batch with one gather, and never answers back.
+"""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crrn_cli.classes import VOID
+from crrn_cli.data.blocks import SIDE
+from crrn_cli.sizing import Sizing, whole_blocks
+from crrn_cli.training.pool import Layout, Pool
+
+Draw = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    crop: float = 0.75  # of the working size
+    zoom: float = 0.2  # the scale varies by up to this, in logarithms
+    colour: float = 0.2
+    flip: bool = True
+    # (progress, resolution): small pictures make the early steps cheap.
+    resolutions: tuple[tuple[float, float], ...] = ((0.0, 0.5), (0.3, 0.67), (0.6, 1.0))
+    rare_share: float = 0.0  # images with a class in under this share of the images are drawn more often
+
+
+NO_AUGMENTATION = Augmentation(1, 0, 0, False, ((0, 1),), 0)
+LARGEST_CROP = 256
+
+
+class Batch(NamedTuple):
+    pixels: Tensor  # (batch, 3, H, W), about 0 to 255
+    labels: Tensor  # uint8 (batch, H, W)
+    features: Tensor | None  # (batch, channels, H / 16, W / 16)
+    teacher: Tensor | None  # probabilities (batch, classes, H / 8, W / 8)
+
+
+class Sampler:
+    """A step's batch depends only on the seed, the step, the rank and the resolution."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        sizing: Sizing,
+        augmentation: Augmentation,
+        batch: int,
+        seed: int,
+        rank: int = 0,
+        ranks: int = 1,
+    ) -> None:
+        self.pool, self.sizing, self.augmentation = pool, sizing, augmentation
+        self.batch, self.seed, self.rank, self.ranks = batch, seed, rank, ranks
+        crop = np.array(sizing.size) * augmentation.crop
+        self._view = crop if augmentation.crop == 1 else crop.clip(max=LARGEST_CROP)
+        present = pool.class_pixels > 0
+        boost = np.sqrt(augmentation.rare_share / present.mean(0).clip(1e-9)).clip(1, 5)
+        self.repeats = (present * boost).max(1).clip(1)
+        self._epoch = lru_cache(4)(self._shuffle)
+        self._reader = ThreadPoolExecutor(1)
+        self._ahead: dict[tuple[int, float], Future[tuple[dict[str, Tensor], Draw]]] = {}
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        """Evenly spaced picks along a shuffled line, so with equal repeats each image comes once."""
+        random = np.random.default_rng([self.seed, 0, epoch])
+        order = random.permutation(len(self.pool))
+        weights = self.repeats * (self.pool.sizes.prod(1) if self.sizing.mode == "tiles" else 1)
+        ends = weights[order].cumsum()
+        picks = np.searchsorted(ends, (np.arange(len(order)) + random.random()) * ends[-1] / len(order))
+        return random.permutation(order[picks.clip(max=len(order) - 1)])
+
+    def resolution(self, progress: float) -> float:
+        return [value for start, value in self.augmentation.resolutions if progress >= start][-1]
+
+    def next(self, step: int, progress: float) -> tuple[dict[str, Tensor], Draw]:
+        """Like `draw`. While a streamed batch is in use, a thread reads the one after it."""
+        resolution = self.resolution(progress)
+        if self.pool.is_resident:
+            return self.draw(step, resolution)
+        ready = self._ahead.pop((step, resolution), None) or self._reader.submit(self.draw, step, resolution)
+        self._ahead = {(step + 1, resolution): self._reader.submit(self.draw, step + 1, resolution)}
+        return ready.result()
+
+    def draw(self, step: int, resolution: float) -> tuple[dict[str, Tensor], Draw]:
+        """The tensors to read from, and the host's part of the batch."""
+        settings, count = self.augmentation, self.batch
+        random = np.random.default_rng([self.seed, 1, step, self.rank])
+        positions = (step * self.ranks + self.rank) * count + np.arange(count)
+        images = np.array([self._epoch(at // len(self.pool))[at % len(self.pool)] for at in positions])
+        sizes = self.pool.sizes[images]
+        crop = [whole_blocks(side * resolution) for side in self._view]
+        view = np.array([whole_blocks(side) for side in self._view])
+        extents = np.exp(random.uniform(-settings.zoom, settings.zoom, (count, 1))) * crop
+        extents *= np.sqrt(view.prod() / np.prod(crop))
+        if self.sizing.mode == "stretch":
+            extents *= sizes / self.sizing.size
+        # Pushed a little past the edges and back, so that borders are seen as often as the middle.
+        starts = random.uniform(-0.25, 1.25, (count, 2)).clip(0, 1) * (sizes - extents)
+        flipped = settings.flip & (random.random((count, 1)) < 0.5)
+        tensors, layout = self.pool.fetch(images, starts, starts + extents)
+
+        draw = {}
+        for name, cells in self.pool.cells.items():
+            for axis, key in enumerate(("rows", "columns")):
+                length = crop[axis] * cells // SIDE
+                along = (np.arange(length) + 0.5) / length
+                along = np.where(flipped, 1 - along, along) if axis else along
+                at = (starts[:, [axis]] + along * extents[:, [axis]]) * cells / SIDE  # (count, length), in cells
+                last = sizes[:, [axis]] * cells // SIDE - 1
+                if name == "pixels":
+                    draw[f"outside {key}"] = ((at < 0) | (at >= last + 1)).astype(np.uint8) * np.uint8(VOID)
+                    taps = np.floor(at)
+                else:
+                    below = np.floor(at - 0.5)
+                    draw[f"{name} {key} weight"] = (at - 0.5 - below).astype(np.float32)
+                    taps = np.stack([below, below + 1])
+                draw[f"{name} {key}"] = _offsets(taps.clip(0, last).astype(np.int64), axis, cells, layout)
+        gain = np.exp(random.uniform(-1, 1, (count, 1, 1)) * settings.colour)
+        bias = 128 * (1 - gain) + random.uniform(-1, 1, (count, 1, 1)) * 100 * settings.colour
+        tint = np.exp(random.uniform(-1, 1, (count, 1, 3)) * settings.colour / 4)
+        draw["gain"] = np.tile(gain * tint, crop[1]).astype(np.float32)  # a whole row at once is vectorised
+        draw["bias"] = bias.astype(np.float32)
+        return tensors, {name: torch.from_numpy(values) for name, values in draw.items()}
+
+
+def _offsets(taps: np.ndarray, axis: int, cells: int, layout: Layout) -> np.ndarray:
+    """A cell's place in a tensor of blocks is its row's offset plus its column's."""
+    block, within = np.divmod(taps, cells)
+    if axis:
+        return block * cells**2 + within
+    return (layout.first_blocks[:, None] + block * layout.columns[:, None]) * cells**2 + within * cells
+
+
+def _interpolate(blocks: Tensor, draw: Draw, name: str) -> Tensor:
+    rows, columns = draw[f"{name} rows"], draw[f"{name} columns"]  # (2, batch, length)
+    index = rows[:, None, :, :, None] + columns[None, :, :, None, :]  # (2, 2, batch, H, W)
+    corners = blocks.flatten(0, 2).index_select(0, index.flatten()).unflatten(0, index.shape)
+    across = torch.lerp(corners[0], corners[1], draw[f"{name} rows weight"][:, :, None, None].to(blocks.dtype))
+    values = torch.lerp(across[0], across[1], draw[f"{name} columns weight"][:, None, :, None].to(blocks.dtype))
+    return values.float().permute(0, 3, 1, 2)
+
+
+def assemble(tensors: dict[str, Tensor], draw: Draw) -> Batch:
+    """The device's part of the batch."""
+    index = draw["pixels rows"][:, :, None] + draw["pixels columns"][:, None, :]  # (batch, H, W)
+    # Red, green, blue and label move together as one int32.
+    packed = tensors["pixels"].view(torch.int32).take(index)[..., None].view(torch.uint8)
+    labels = packed[..., 3] | (draw["outside rows"][:, :, None] | draw["outside columns"][:, None, :])
+    rgb = packed[..., :3].float().flatten(2).mul_(draw["gain"]).add_(draw["bias"])  # (batch, H, W * 3)
+    extras = (_interpolate(tensors[name], draw, name) if name in tensors else None for name in ("features", "teacher"))
+    return Batch(rgb.unflatten(2, (-1, 3)).permute(0, 3, 1, 2), labels, *extras)

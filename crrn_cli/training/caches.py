@@ -1,0 +1,96 @@
+"""What a large network says about each training image, worked out once and kept on disk by block."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import groupby, islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crrn_cli.classes import VOID
+from crrn_cli.data.blocks import SIDE, to_blocks
+from crrn_cli.data.store import Store
+from crrn_cli.errors import CrrnError
+from crrn_cli.model.devices import autocast, has_fast_bfloat16
+from crrn_cli.model.layers import resize
+from crrn_cli.model.locate import locate_model
+from crrn_cli.model.weights import load_model
+from crrn_cli.progress import Reporter
+from crrn_cli.training.pool import Layer
+
+BATCH = 8
+TEACHER_CELLS = 2  # for each block's side: stride 8
+
+Function = Callable[[Tensor], Tensor]  # pixels (batch, 3, H, W) to maps (batch, channels, rows, columns)
+
+
+def teacher_function(model: str, store: Store, device: torch.device) -> Function:
+    """The teacher's probabilities for the store's classes, which are matched by name."""
+    network, card = load_model(locate_model(model))
+    ids = store.classes.ids_in(card.classes)[: len(store.classes)]
+    if unknown := [name for name, id_ in zip(store.classes.names, ids, strict=True) if id_ == VOID]:
+        raise CrrnError(
+            f"--teacher {model}: does not know {', '.join(unknown[:8])}. Train a teacher on this data first."
+        )
+    network, index = network.to(device), torch.tensor(ids.tolist(), device=device)
+    return lambda pixels: network(pixels)[:, index].float().softmax(1)
+
+
+def _views(store: Store, indices: np.ndarray) -> Iterator[tuple[int, np.ndarray, tuple[slice, slice]]]:
+    for index in indices.tolist():
+        photo = store.photo(index)
+        for window in store.sizing.windows(photo.shape[:2], overlap=False):
+            yield index, photo[window], window
+
+
+@torch.inference_mode()
+def cache_layer(
+    task: str,
+    function: Function,
+    cells: int,
+    store: Store,
+    indices: np.ndarray,
+    file: Path,
+    device: torch.device,
+    deadline: float,
+    reporter: Reporter,
+) -> tuple[Layer, int]:
+    """Also returns how many of the images were done by the deadline."""
+    done, blocks, last = 0, np.empty(0), None
+    for _, same_size in groupby(_views(store, indices), key=lambda view: view[1].shape):
+        while batch := list(islice(same_size, BATCH)):
+            pixels = torch.from_numpy(np.stack([photo for _, photo, _ in batch])).to(device).permute(0, 3, 1, 2)
+            with autocast(device, has_fast_bfloat16(device)):
+                maps = function(pixels.float())
+            size = (pixels.shape[2] * cells // SIDE, pixels.shape[3] * cells // SIDE)
+            values = resize(maps.float(), size).permute(0, 2, 3, 1).half().cpu().numpy()
+            for (index, _, window), each in zip(batch, values, strict=True):
+                if index != last and done and time.monotonic() > deadline:
+                    return _layer(file, blocks), done
+                done, last = done + (index != last), index
+                blocks = to_blocks(each, cells)
+                _write_window(file, blocks, store, index, window)
+            reporter.advance(task, done, len(indices), f"{done:,}/{len(indices):,}")
+    return _layer(file, blocks), done
+
+
+def _write_window(file: Path, blocks: np.ndarray, store: Store, index: int, window: tuple[slice, slice]) -> None:
+    rows, columns = (range(span.start // SIDE, span.stop // SIDE) for span in window)
+    file.touch()
+    with file.open("r+b") as cache:
+        for row, run in zip(rows, np.split(blocks, len(rows)), strict=True):
+            first = store.first_blocks[index] + row * store.working_sizes[index, 1] // SIDE + columns.start
+            cache.seek(first * blocks[0].nbytes)
+            cache.write(run.tobytes())
+
+
+def _layer(file: Path, example: np.ndarray) -> Layer:
+    # Read, not mapped: mapped pages would count as the process's memory.
+    shape, size = example.shape[1:], example[0].size
+
+    def read(start: int, stop: int) -> np.ndarray:
+        return np.fromfile(file, np.float16, (stop - start) * size, offset=start * size * 2).reshape(-1, *shape)
+
+    return read

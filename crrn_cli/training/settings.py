@@ -1,0 +1,108 @@
+"""Everything that decides a run. None means "choose", and `settled` makes the choice."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from crrn_cli.data.store import Store
+from crrn_cli.errors import CrrnError
+from crrn_cli.model.config import PRESETS
+
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "fast": {"optimiser": "muon", "augment": True, "class_balance": 0.5, "batch_size": 16},
+    "accurate": {"optimiser": "muon", "augment": True, "class_balance": 0.5, "batch_size": 16},
+    "paper": {"optimiser": "sgd", "augment": False, "class_balance": 0.0, "batch_size": 8},
+}
+DEFAULT_EPOCHS = {"fast": 60, "accurate": 30, "paper": 40}
+FEWEST_STEPS, MOST_STEPS = 1000, 20_000  # of a default budget
+OPTIMISERS = ("muon", "adamw", "sgd")
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: str
+    preset: str = "fast"
+    seed: int = 0
+    # The budget: at most one
+    seconds: float | None = None
+    epochs: int | None = None
+    steps: int | None = None
+    # The images
+    holdout: float = 0.0
+    fold: int = 0
+    # Where knowledge comes from, besides the labels
+    init: str | None = None
+    teacher: str | None = None
+    unlabelled: str | None = None
+    backbone: str | None = None
+    backbone_file: str | None = None
+    finetune: bool | None = None
+    # Changes to the preset's network
+    width: float = 1.0
+    residual: bool = True
+    recurrence: bool = True
+    sweeps: int = 4
+    neighbours: int = 8
+    # Changes to the preset's training
+    optimiser: str | None = None
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    augment: bool | None = None
+    class_balance: float | None = None
+    float32: bool = False
+    tensorboard: bool = False
+    # What a resumed run must find unchanged
+    data_digest: str = ""
+    processes: int = 0
+
+    def __post_init__(self) -> None:
+        budgets = [value for value in (self.seconds, self.epochs, self.steps) if value is not None]
+        rules = {
+            "Give one budget: --time, --epochs or --steps.": len(budgets) <= 1,
+            "A budget must be above 0.": all(0 < value < math.inf for value in budgets),
+            f"--preset is one of {', '.join(PRESETS)}.": self.preset in PRESETS,
+            f"--optimiser is one of {', '.join(OPTIMISERS)}.": self.optimiser in (None, *OPTIMISERS),
+            "--sweeps is 1 or 4, and --neighbours 4 or 8.": self.sweeps in (1, 4) and self.neighbours in (4, 8),
+            "--holdout is a share from 0 to 0.9.": 0 <= self.holdout <= 0.9,
+            "--width lies between 0.25 and 8.": 0.25 <= self.width <= 8,
+            "--batch-size is at least 2.": self.batch_size is None or self.batch_size >= 2,
+            "--lr must be above 0.": self.learning_rate is None or 0 < self.learning_rate < math.inf,
+            "--class-balance lies between 0 and 1.": 0 <= (self.class_balance or 0) <= 1,
+            "--seed and --fold must not be negative.": 0 <= self.seed < 2**63 and self.fold >= 0,
+            "--unlabelled needs a --teacher to label the photos.": bool(self.teacher) or not self.unlabelled,
+            "The paper preset has no --backbone or --width.": self.preset != "paper"
+            or (not self.backbone and self.width == 1),
+        }
+        for message, holds in rules.items():
+            if not holds:
+                raise CrrnError(message)
+
+
+def epoch_steps(settings: Settings, store: Store) -> float:
+    """An epoch shows each training image once, or as many tiles as cover them."""
+    areas = store.working_sizes[store.indices("train")].prod(1)
+    views = (areas / math.prod(store.sizing.size)).clip(1).sum() if store.sizing.mode == "tiles" else len(areas)
+    return float(views / ((settings.batch_size or 1) * settings.processes))
+
+
+def settled(settings: Settings, store: Store, on_gpu: bool, processes: int) -> Settings:
+    if settings.data_digest:
+        if settings.data_digest != store.digest:
+            raise CrrnError(f"{store.path}: has changed since the run began. Restore it, or start a new run.")
+        if settings.processes != processes:
+            raise CrrnError(f"This run used {settings.processes} processes. Resume it with as many.")
+        return settings
+    defaults = DEFAULTS[settings.preset] | {
+        "finetune": on_gpu and bool(settings.backbone or PRESETS[settings.preset].backbone),
+        "init": "builtin"
+        if settings.preset == "fast" and settings.width == 1 and not settings.backbone and not store.is_benchmark
+        else "none",
+    }
+    if on_gpu and settings.preset == "fast":
+        defaults["batch_size"] = 64
+    chosen: dict[str, Any] = {key: value for key, value in defaults.items() if getattr(settings, key) is None}
+    settings = replace(settings, **chosen, data_digest=store.digest, processes=processes)
+    if settings.seconds or settings.steps:
+        return settings
+    steps = math.ceil((settings.epochs or DEFAULT_EPOCHS[settings.preset]) * epoch_steps(settings, store))
+    return replace(settings, epochs=None, steps=steps if settings.epochs else min(max(steps, FEWEST_STEPS), MOST_STEPS))
