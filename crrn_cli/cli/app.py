@@ -1,0 +1,58 @@
+"""The `crrn` program."""
+
+import io
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from crrn_cli import __version__
+from crrn_cli.cli import evaluate, export, info, label, prepare, train
+from crrn_cli.cli.terminal import say, show
+from crrn_cli.errors import CrrnError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(prepare.prepare)
+app.command()(train.train)
+app.command("eval")(evaluate.evaluate)
+app.command()(label.label)
+app.command()(export.export)
+app.command()(info.info)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        show(f"crrn {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Give every pixel of a photo a class. Try: crrn label photo.jpg"""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell is no reason to fail
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are cleared as on Ctrl-C
+    try:
+        app(prog_name="crrn")
+    except CrrnError as error:
+        say(f"Error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        say(f"Error: {error.filename or 'A file cannot be used'}: {error.strerror or error}.")
+        sys.exit(1)
+    except MemoryError:
+        say("Error: out of memory. Close other programs, or use smaller images.")
+        sys.exit(1)

@@ -1,0 +1,90 @@
+"""crrn info"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from crrn_cli.cli import options
+from crrn_cli.cli.terminal import say, show, show_json, show_table
+from crrn_cli.errors import CrrnError
+
+if TYPE_CHECKING:
+    from crrn_cli.data.store import Store
+
+
+def info(
+    subject: Annotated[
+        str | None,
+        typer.Argument(metavar="[DATA | MODEL]", help="A dataset or a model.", show_default="the newest model"),
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Describe a prepared dataset or a model."""
+    import h5py
+
+    from crrn_cli.data.store import DATA, Store, locate_dataset
+    from crrn_cli.model.locate import RUNS, newest_model
+
+    subject = subject or newest_model()
+    path = Path(subject)
+    is_named_data = subject != "builtin" and not path.is_file() and (DATA / f"{subject}.h5").is_file()
+    if is_named_data or path.suffix in (".h5", ".hdf5") or (path.is_file() and h5py.is_hdf5(path)):
+        store = Store(locate_dataset(subject))
+        say(f"Dataset: {store.path}")
+        show_json(_describe_dataset(store)) if as_json else show_dataset(store)
+    elif subject == "builtin" or path.exists() or (RUNS / subject).exists():
+        say(f"Model: {subject}")
+        _show_model(subject, as_json)
+    else:
+        raise CrrnError(f"{subject}: no such dataset or model. Check the name.")
+
+
+def _describe_dataset(store: "Store") -> dict[str, Any]:
+    pixels = store.class_pixels[store.splits != "unused"].sum(0).tolist()
+    return {
+        "name": store.name,
+        "classes": store.classes.names,
+        "splits": store.split_sizes(),
+        "pixels": dict(zip(store.classes.names, pixels, strict=True)),
+        "folds": int(store.folds.max()),
+        "sizing": asdict(store.sizing),
+    }
+
+
+def show_dataset(store: "Store") -> None:
+    splits = store.split_sizes()
+    counts = [store.class_pixels[store.indices(split)].sum(0) for split in splits]
+    rows = [
+        (name, *(f"{count[index] / max(1, count.sum()):.2%}" for count in counts))
+        for index, name in enumerate(store.classes.names)
+    ]
+    show_table(("Share of labelled pixels", *splits), [*rows, (), ("Images", *splits.values())])
+    sizing = store.sizing
+    size = f"{sizing.width}×{sizing.height}"
+    show(
+        f"{len(store.classes)} classes, "
+        + (f"at full resolution in tiles of {size}" if sizing.mode == "tiles" else f"at a working size of {size}")
+    )
+
+
+def _show_model(model: str, as_json: bool) -> None:
+    import json
+
+    from crrn_cli.labeling.runtime import open_card
+    from crrn_cli.model.locate import locate_model
+
+    card = open_card(locate_model(model))
+    if as_json:
+        show_json(json.loads(card.to_json()))
+        return
+    rows = {
+        "Parameters": card.parameters,
+        "Dataset": card.dataset,
+        "Working size": f"{card.sizing.width}×{card.sizing.height} ({card.sizing.mode})",
+        f"{len(card.classes)} classes": ", ".join(card.classes.names),
+        "Network": ", ".join(f"{key} {value}" for key, value in asdict(card.architecture).items()),
+        "Training": ", ".join(f"{key} {value}" for key, value in card.training.items()),
+    }
+    show_table(("Model", model), rows.items(), numbers=False)
