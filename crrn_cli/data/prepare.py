@@ -91,6 +91,9 @@ def _choose_classes(annotations: Annotations, source: Source, recipe: Recipe) ->
     """The final table, and the id in it of each of the source's names."""
     if unknown := [name for name in recipe.ignore if name not in (*annotations.names, *recipe.rename.values())]:
         raise CrrnError(f"The recipe ignores {unknown[0]}, but the classes are: {', '.join(annotations.names)}.")
+    # A benchmark's recipe covers several layouts, each with its own names.
+    if not recipe.benchmark and (unknown := [name for name in recipe.rename if name not in annotations.names]):
+        raise CrrnError(f"The recipe renames {unknown[0]}, but the classes are: {', '.join(annotations.names)}.")
     renamed = {name: recipe.rename.get(name, name) for name in annotations.names if name not in recipe.ignore}
     names = recipe.classes or [name for name in dict.fromkeys(renamed.values()) if name not in recipe.ignore]
     if recipe.most_common:

@@ -33,7 +33,7 @@ class Augmentation:
 
 
 NO_AUGMENTATION = Augmentation(1, 0, 0, False, ((0, 1),), 0)
-LARGEST_CROP = 256
+SMALLEST_CROP, LARGEST_CROP = 64, 256  # a single block would have nothing to scan
 
 
 class Batch(NamedTuple):
@@ -95,8 +95,8 @@ class Sampler:
         positions = (step * self.ranks + self.rank) * count + np.arange(count)
         images = np.array([self._epoch(at // len(self.pool))[at % len(self.pool)] for at in positions])
         sizes = self.pool.sizes[images]
-        crop = [whole_blocks(side * resolution) for side in self._view]
-        view = np.array([whole_blocks(side) for side in self._view])
+        crop = [whole_blocks(max(side * resolution, SMALLEST_CROP)) for side in self._view]
+        view = np.array([whole_blocks(max(side, SMALLEST_CROP)) for side in self._view])
         extents = np.exp(random.uniform(-settings.zoom, settings.zoom, (count, 1))) * crop
         extents *= np.sqrt(view.prod() / np.prod(crop))
         if self.sizing.mode == "stretch":

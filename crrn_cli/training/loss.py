@@ -1,4 +1,4 @@
-"""Class-balanced cross-entropy, and a teacher's soft targets."""
+"""Class-balanced cross-entropy, a Dice term, and a teacher's soft targets."""
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from crrn_cli.classes import VOID
 from crrn_cli.model.layers import resize
 
 LARGEST_WEIGHT = 10
+DICE = 1.0  # its weight beside cross-entropy, wherever classes are balanced
 TEACHER_SHARE = 0.5  # of the loss
 
 
@@ -25,9 +26,9 @@ def log_prior(pixels: np.ndarray, weights: np.ndarray) -> tuple[float, ...]:
 class Loss(nn.Module):
     weights: Tensor
 
-    def __init__(self, weights: np.ndarray) -> None:
+    def __init__(self, weights: np.ndarray, dice: float = 0) -> None:
         super().__init__()
-        self.classes = len(weights)
+        self.classes, self.dice = len(weights), dice
         self.register_buffer("weights", torch.tensor([*weights, *[0] * (VOID + 1 - len(weights))], dtype=torch.float32))
 
     def forward(self, logits: Tensor, labels: Tensor, teacher: Tensor | None = None) -> Tensor:
@@ -40,10 +41,24 @@ class Loss(nn.Module):
         votes = labels[:, step // 2 :: step, step // 2 :: step].reshape(batch, rows, stride // step, columns, -1)
         votes = votes.transpose(2, 3).flatten(3).long()  # (batch, rows, columns, votes)
         weights = self.weights[votes]
-        picked = log_probabilities.gather(3, votes.clamp(max=self.classes - 1))
+        is_labelled, votes = votes != VOID, votes.clamp(max=self.classes - 1)
+        picked = log_probabilities.gather(3, votes)
         loss = -(picked * weights).sum() / weights.sum().clamp(min=1e-6)  # all void gives 0
+        if self.dice:
+            loss = loss + self.dice * self._dice(log_probabilities.exp(), picked.exp(), votes, is_labelled.float())
         if teacher is None:
             return loss
         # The teacher's answers are class-balanced already, and cover void and unlabelled pixels.
         soft = -(resize(teacher, (rows, columns)).permute(0, 2, 3, 1) * log_probabilities).sum(3).mean()
         return (1 - TEACHER_SHARE) * loss + TEACHER_SHARE * soft
+
+    def _dice(self, probabilities: Tensor, picked: Tensor, votes: Tensor, is_labelled: Tensor) -> Tensor:
+        """One minus the soft Dice score, averaged over the batch's classes. Unlike weights, it punishes excess."""
+
+        def by_class(values: Tensor) -> Tensor:
+            return values.new_zeros(self.classes).index_add(0, votes.flatten(), values.flatten())
+
+        labelled, shared = by_class(is_labelled), by_class(picked * is_labelled)
+        predicted = is_labelled.sum(3).flatten() @ probabilities.flatten(0, 2)
+        present = labelled > 0
+        return ((1 - 2 * shared / (labelled + predicted + votes.shape[3])) * present).sum() / present.sum().clamp(min=1)

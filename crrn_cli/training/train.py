@@ -26,7 +26,7 @@ from crrn_cli.training.board import Board
 from crrn_cli.training.budget import Budget
 from crrn_cli.training.checkpoint import load_checkpoint, save_checkpoint
 from crrn_cli.training.loop import Loop
-from crrn_cli.training.loss import Loss, class_weights, log_prior
+from crrn_cli.training.loss import DICE, Loss, class_weights, log_prior
 from crrn_cli.training.material import gather
 from crrn_cli.training.optimiser import Optimiser
 from crrn_cli.training.ranks import Ranks, launch
@@ -126,7 +126,11 @@ class _Trainer:
         state.card = replace(state.card, log_prior=log_prior(pixels, weights), training=self.provenance())
         graphed = ranks.device.type == "cuda" and ranks.count == 1 and pool.is_resident and not eager
         step = (GraphedStep if graphed else Step)(
-            ranks.wrap(state.network), Loss(weights), self.optimiser, ranks.device, self.bfloat16
+            ranks.wrap(state.network),
+            Loss(weights, DICE if settings.class_balance else 0),
+            self.optimiser,
+            ranks.device,
+            self.bfloat16,
         )
         Loop(
             state,

@@ -17,9 +17,9 @@ MASK_WORD = (
 )
 IMAGE_WORD = r"images?|imgs?|photos?|pictures?|rgb|frames?|raw|inputs?|originals?|sat|leftimg8bit"
 MASK_AFFIX = re.compile(
-    rf"(?:[-_. ](?:{MASK_WORD}|l|lab|m))+$|(?<=\d)(?:{MASK_WORD})$|^(?:{MASK_WORD})(?:[-_. ]|(?=\d))"
+    rf"(?:[-_. ](?:{MASK_WORD}|l|lab|m))+$|(?<=\d)(?:{MASK_WORD})$|^(?:{MASK_WORD})(?:[-_. ]|(?=\d)|$)"
 )
-IMAGE_AFFIX = re.compile(rf"[-_. ](?:{IMAGE_WORD}|jpe?g|png|tiff?)$|^(?:{IMAGE_WORD})(?:[-_. ]|(?=\d))")
+IMAGE_AFFIX = re.compile(rf"[-_. ](?:{IMAGE_WORD}|jpe?g|png|tiff?)$|^(?:{IMAGE_WORD})(?:[-_. ]|(?=\d)|$)")
 NOT_CLASS_MASKS = re.compile(r"segmentationobject.*|.*visuali[sz]ation")
 
 
