@@ -1,0 +1,48 @@
+"""The scan as the paper writes it, one block at a time: the reference for tests and for speed."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from crrn_cli.model.scan import Scan
+
+
+def _residual(scan: Scan, d: int, context: Tensor) -> Tensor:
+    """relu(ĥ + F(ĥ)) for one direction, from the weights alone."""
+    if scan.design.residual == "none":
+        return context
+    if scan.design.residual == "mlp":
+        change = (functional.layer_norm(context, context.shape[1:]) @ scan.F.inner[d]).relu() @ scan.F.outer[d]
+        return (context + change).relu()
+    first, first_norm, _, second, second_norm = scan.F.layers
+
+    def conv_norm(x: Tensor, conv: torch.nn.Module, norm: torch.nn.Module) -> Tensor:
+        one = slice(d, d + 1)
+        return functional.group_norm(
+            functional.conv2d(x, conv.weight[one], padding=1), 1, norm.weight[one], norm.bias[one]
+        )
+
+    square = context.reshape(-1, 1, scan.F.side, scan.F.side)
+    return (context + conv_norm(conv_norm(square, first, first_norm).relu(), second, second_norm).flatten(1)).relu()
+
+
+def literal_scan(scan: Scan, x: Tensor) -> Tensor:
+    rows, columns = x.shape[2:]
+    blocks = x.flatten(2).unbind(2)
+    sweeps = []
+    for d, (down, right) in enumerate([(1, 1), (1, -1), (-1, -1), (-1, 1)][: scan.design.sweeps]):
+        u, w, b = scan.U[d], scan.W[d], scan.b[d]
+        contexts, states = {}, {}
+        for i in range(rows)[::down]:
+            for j in range(columns)[::right]:
+                before = [(i - down, j), (i, j - right), (i - down, j - right)][
+                    : 3 if scan.design.neighbours == 8 else 2
+                ]
+                known = [states[block] for block in before if block in states]
+                total = blocks[i * columns + j] @ u + b
+                if known:
+                    total = total + (sum(known) / (len(known) if scan.design.merge == "mean" else 1)) @ w
+                contexts[i, j] = total.relu()
+                states[i, j] = _residual(scan, d, contexts[i, j])
+        sweeps.append(torch.stack([contexts[block] for block in sorted(contexts)], 2))
+    return torch.cat(sweeps, 1).unflatten(2, (rows, columns))

@@ -1,0 +1,93 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from crrn_cli.classes import ClassTable
+from crrn_cli.files import write_bytes
+from crrn_cli.labeling.runtime import OnnxRuntime
+from crrn_cli.labeling.torch_runtime import TorchRuntime
+from crrn_cli.model.card import Card
+from crrn_cli.model.config import PRESETS, Architecture
+from crrn_cli.model.export import export_onnx
+from crrn_cli.model.network import Network
+from crrn_cli.model.weights import build_network, transfer
+from crrn_cli.sizing import Sizing
+from tests.support import NAMES, scene
+
+DESIGNS = PRESETS | {
+    "no recurrence": replace(PRESETS["fast"], recurrent=False),
+    "convolutional backbone": replace(PRESETS["accurate"], backbone="resnet18"),
+}
+
+
+def card_of(design, names=NAMES, size=(64, 96)):
+    return Card(design, ClassTable.from_names(names), Sizing(*size), (0.0,) * len(names), "scenes")
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_every_parameter_learns(name):
+    network = build_network(card_of(DESIGNS[name]))
+    for parameter in network.parameters():
+        parameter.data += 0.01 * (parameter == 0)  # ResNets start their branches switched off
+    logits = network(torch.rand(2, 3, 64, 96) * 255)
+    assert logits.shape == (2, 3, 64 // DESIGNS[name].output_stride, 96 // DESIGNS[name].output_stride)
+    assert logits.isfinite().all()
+    logits.square().sum().backward()
+    assert [name for name, p in network.named_parameters() if p.grad is None or not p.grad.any()] == []
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_the_exported_graph_agrees_at_several_sizes(name, tmp_path):
+    card = card_of(DESIGNS[name])
+    network = build_network(card)
+    for _ in range(20 if name == "fast" else 1):
+        network(torch.rand(2, 3, 64, 96) * 255)  # batch statistics that differ from their start
+    write_bytes(tmp_path / "a.onnx", export_onnx(network.eval(), card))
+    graph, eager = OnnxRuntime(tmp_path / "a.onnx", 1), TorchRuntime(network, card)
+    assert graph.card == card
+    for size in [(64, 96), (32, 32), (160, 64), (256, 320)]:
+        image = scene(0, size)[0]
+        np.testing.assert_allclose(graph(image), eager(image), atol=2e-3)
+
+
+@pytest.mark.parametrize(("recurrent", "solves"), [(True, True), (False, False)])
+def test_only_recurrence_carries_far_context(recurrent, solves):
+    """The right end's class is the brightness of the left end, 200 pixels away."""
+    torch.manual_seed(0)
+    network = Network(
+        Architecture(widths=(8, 8, 16), depths=(0, 0, 0), decoder=16, hidden=16, recurrent=recurrent), 2, (1, 8)
+    )
+    optimiser = torch.optim.Adam(network.parameters(), 0.01)
+
+    def attempt(count):
+        answers = torch.randint(2, (count,))
+        pixels = torch.full((count, 3, 32, 256), 128.0)
+        pixels[..., :32] = 255.0 * answers.view(-1, 1, 1, 1)
+        return network(pixels)[:, :, 2, -1], answers
+
+    for _ in range(150):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(*attempt(16)).backward()
+        optimiser.step()
+    logits, answers = attempt(200)
+    accuracy = (logits.argmax(1) == answers).float().mean()
+    assert accuracy > 0.99 if solves else accuracy < 0.62
+
+
+def test_a_head_is_carried_over_by_class_name():
+    old_card, new_card = card_of(PRESETS["fast"]), card_of(PRESETS["fast"], ["boat", "Car", "sky"])
+    old, new = build_network(old_card).eval(), build_network(new_card).eval()
+    transfer(old, old_card, new, new_card)
+    pixels = torch.rand(1, 3, 64, 96) * 255
+    torch.testing.assert_close(new(pixels)[:, 1:], old(pixels)[:, [2, 0]])
+
+
+def test_a_backbone_is_carried_over_to_another_size():
+    old_card, new_card = card_of(PRESETS["accurate"]), card_of(PRESETS["accurate"], size=(128, 64))
+    old, new = build_network(old_card), build_network(new_card)
+    old.backbone.model.model.pos_embed.data.fill_(3)
+    transfer(old, old_card, new, new_card)
+    positions = new.backbone.model.model.pos_embed
+    torch.testing.assert_close(positions, torch.full((1, 8 * 4 + 1, 384), 3.0))

@@ -1,0 +1,37 @@
+import errno
+from pathlib import Path
+
+import pytest
+
+from crrn_cli import CrrnError
+from crrn_cli.files import csv_bytes, exclusive, read_lines, walk, whole_file
+from tests.support import write
+
+
+def test_a_failed_write_keeps_the_old_file_and_leaves_nothing():
+    path = write("a.txt", "old")
+    with pytest.raises(CrrnError, match=r"a\.txt.*No space"), whole_file(path) as scratch:
+        scratch.write_text("half")
+        raise OSError(errno.ENOSPC, "")
+    assert [(each.name, each.read_text()) for each in Path().iterdir()] == [("a.txt", "old")]
+
+
+def test_junk_is_passed_over():
+    for name in ("a.jpg", "._a.jpg", ".DS_Store", "Thumbs.db", "__MACOSX/b.jpg", "sub/c.jpg"):
+        write(f"in/{name}", "")
+    assert [path.name for path in walk(Path("in"))] == ["a.jpg", "c.jpg"]
+
+
+def test_lists_are_read_however_they_were_saved():
+    assert read_lines(write("a.txt", "\ufeffsky\r\n\r\n\tgrass \rcar")) == ["sky", "grass", "car"]
+    with pytest.raises(CrrnError, match="UTF-8"):
+        read_lines(write("a.txt", "sky".encode("utf-16-le")))
+
+
+def test_formulas_stay_text():
+    assert csv_bytes([["=1+1", "-a", -1]]).decode("utf-8-sig").strip() == "'=1+1,'-a,-1"
+
+
+def test_only_one_command_holds_a_path():
+    with exclusive(Path("run")), pytest.raises(CrrnError, match="another crrn command"), exclusive(Path("run")):
+        pass

@@ -1,0 +1,252 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+from crrn_cli import Labeler
+from crrn_cli.data.store import Store
+from crrn_cli.model.card import read_card, read_trained_on
+from crrn_cli.model.weights import load_model
+from crrn_cli.training.run import Run
+from tests.support import mask_folder, save, scene, write
+
+
+def card(run):
+    return read_card(Path(run, "model.safetensors"))
+
+
+def test_bare_commands_chain(crrn):
+    assert "crrn train" in crrn("prepare", mask_folder("mine", range(12))).err
+    told = crrn("train", "--steps", 60).err
+    assert all(words in told for words in ("mine.h5", "builtin", "crrn eval"))
+    scored = crrn("eval", "--json")
+    assert scored.json["pa"] > 0.9
+    assert "mine-fast-1" in scored.err
+    assert "mine-fast-1" in crrn("label", "mine/images/0.png").err
+    crrn("export", "--out", "a.onnx")
+    assert crrn("info", "a.onnx", "--json").json == crrn("info", "--json").json
+    assert sorted(path.name for path in Path("runs/mine-fast-1").iterdir()) == [
+        "history.json",
+        "model.onnx",
+        "model.safetensors",
+        "settings.json",
+    ]
+
+
+def test_a_seed_fixes_the_weights(crrn, dataset):
+    for out, seed in (("a", 1), ("b", 1), ("c", 2)):
+        crrn("train", dataset, "--epochs", 2, "--seed", seed, "--out", out)
+    assert card("a").digest == card("b").digest != card("c").digest
+
+
+def test_test_images_never_reach_the_weights(crrn, dataset):
+    store = Store(dataset)
+    folder = Path(shutil.copytree(dataset.with_suffix(""), "scenes"))
+    for index in store.indices("test"):
+        save(folder / store.names[index].replace("images", "masks"), np.full((64, 96), 2, np.uint8))
+    crrn("prepare", folder, "--test-share", 0.25)
+    crrn("train", "--steps", 3, "--out", "changed")
+    assert "Validation" not in crrn("train", dataset, "--steps", 3, "--out", "plain").err
+    assert card("changed").digest == card("plain").digest
+
+
+def test_a_holdout_is_validated_on_and_not_trained_on(crrn, dataset):
+    crrn("train", dataset, "--steps", 8, "--holdout", 0.4, "--out", "a", "--tensorboard")
+    scores = crrn("eval", "a", "--split", "val", "--json").json
+    assert scores["seen_in_training"] == 0
+    assert Run(Path("a")).history()[-1]["pa"] == pytest.approx(scores["pa"], abs=1e-3)
+    assert b"miou" in next(Path("a/tensorboard").iterdir()).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (["--preset", "paper"], {"embedding": "blocks", "residual": "conv"}),
+        (
+            ["--no-residual", "--sweeps", 1, "--neighbours", 4, "--optimiser", "adamw"],
+            {"residual": "none", "sweeps": 1, "neighbours": 4},
+        ),
+        (["--no-recurrence", "--float32", "--width", 0.5], {"recurrent": False, "hidden": 32}),
+    ],
+)
+def test_presets_and_baselines_train_and_score(crrn, dataset, options, expected):
+    crrn("train", dataset, "--steps", 2, *options)
+    assert expected.items() <= crrn("info", "--json").json["architecture"].items()
+    assert crrn("eval", "--json").json["pixels"] > 0
+
+
+@pytest.mark.parametrize("mode", ["--frozen", "--finetune"])
+def test_a_backbone_from_a_file_is_kept_inside_the_model(crrn, dataset, mode):
+    weights = timm.create_model("resnet10t").state_dict()
+    safetensors.torch.save_file(weights, "backbone.safetensors")
+    crrn(
+        "train",
+        dataset,
+        "--preset",
+        "accurate",
+        "--backbone",
+        "resnet10t",
+        "--backbone-file",
+        "backbone.safetensors",
+        mode,
+        "--steps",
+        30,
+        "--batch-size",
+        4,
+        "--out",
+        "a",
+    )
+    Path("backbone.safetensors").unlink()
+    kept = load_model(Path("a/model.safetensors"))[0].backbone.model.state_dict()
+    assert torch.equal(kept["conv1.0.weight"], weights["conv1.0.weight"]) == (mode == "--frozen")
+    assert crrn("eval", "a", "--json").json["pa"] > 0.7
+
+
+def test_without_the_extra_the_message_gives_the_command(crrn, dataset, monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    assert "pip install '.[pretrained]'" in crrn("train", dataset, "--preset", "accurate", "--out", "a", status=1).err
+    assert not Path("a").exists()
+
+
+def test_a_teacher_teaches_a_class_that_the_labels_lack(crrn, trained):
+    mask_folder(
+        "few",
+        [100, 101],
+        lambda labels: np.where(labels == 2, 255, labels).astype(np.uint8),
+        ["0 sky", "1 grass", "2 car"],
+    )
+    for seed in range(101, 108):
+        save(f"photos/{seed}.png", scene(seed)[0])
+    crrn("prepare", "few", "--test-share", 0)
+    told = crrn(
+        "train",
+        "--teacher",
+        trained,
+        "--unlabelled",
+        "photos",
+        "--init",
+        "none",
+        "--steps",
+        80,
+        "--batch-size",
+        8,
+        "--out",
+        "a",
+    ).err
+    assert "6 of 7 unlabelled" in told
+    rgb, labels = scene(200)
+    assert (Labeler("a").label(rgb)[labels == 2] == 2).mean() > 0.5
+    assert len(read_trained_on(Path("a/model.safetensors"))) == len(read_trained_on(trained / "model.safetensors")) + 8
+
+
+def test_one_tiny_image_with_many_classes_trains_and_scores(crrn):
+    noise = np.arange(150, dtype=np.uint8).reshape(10, 15)
+    crrn("prepare", mask_folder("in", [0], lambda _: noise, None, (10, 15)), "--test-share", 0)
+    crrn("train", "--steps", 3)
+    outcome = crrn("eval", "--json")
+    assert (outcome.json["split"], len(outcome.json["classes"])) == ("train", 150)
+    assert "has trained on 1" in outcome.err
+
+
+def test_full_resolution_trains_and_labels_in_tiles(crrn):
+    crrn(
+        "prepare", mask_folder("in", range(6), size=(200, 300)), "--full-resolution", "--size", 64, "--test-share", 0.4
+    )
+    crrn("train", "--steps", 60)
+    assert crrn("info", "--json").json["sizing"]["mode"] == "tiles"
+    assert crrn("eval", "--json").json["pa"] > 0.9
+
+
+def test_all_folds_are_trained_and_scored(crrn):
+    mask_folder("in", range(6))
+    crrn("prepare", write("a.toml", 'folder = "in"\nfolds = 2'))
+    crrn("train", "--all-folds", "--steps", 2, "--out", "cv")
+    results, second = json.loads(Path("cv/folds.json").read_text()), crrn("eval", "cv/fold-2", "--json").json
+    assert (second["pa"], second["seen_in_training"]) == (results["fold 2"]["pa"], 0)
+    assert results["mean"]["pa"] == pytest.approx((results["fold 1"]["pa"] + second["pa"]) / 2)
+
+
+def test_a_run_is_never_overwritten(crrn, dataset, trained):
+    assert "exists already" in crrn("train", dataset, "--out", trained, status=1).err
+    assert "finished already" in crrn("train", "--resume", "--out", trained).err
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [["--time", "5"], ["--time", "1m", "--steps", 5], ["--steps", 0], ["--preset", "best"], ["--unlabelled", "."]],
+)
+def test_wrong_usage_exits_with_2_and_starts_nothing(crrn, dataset, wrong):
+    crrn("train", dataset, *wrong, status=2)
+    assert not Path("runs").exists()
+
+
+@pytest.mark.cuda
+def test_training_on_cuda(crrn, dataset):
+    crrn("train", dataset, "--steps", 200, "--device", "cuda")
+    assert crrn("eval", "--device", "cuda", "--json").json["pa"] > 0.9
+
+
+WATCHED = """
+import pathlib, sys
+from crrn_cli.cli.app import main
+from crrn_cli.training import loop, train
+
+run, save = loop.Loop.run, train.save_model
+
+def watched_run(self):
+    run(self)
+    weights = sum(float(p.detach().double().sum()) for p in self.state.network.parameters())
+    pathlib.Path(f"rank{self.ranks.rank}").write_text(f"{self.state.step} {weights}")
+
+def watched_save(*arguments):
+    with open("writers", "a") as file:
+        file.write("x")
+    save(*arguments)
+
+loop.Loop.run, train.save_model = watched_run, watched_save
+if __name__ == "__main__":
+    main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("launcher", "options"),
+    [
+        ([], ["--processes", "2", "--steps", "12"]),
+        (
+            [
+                "-m",
+                "torch.distributed.run",
+                "--nproc-per-node",
+                "2",
+                "--rdzv-backend",
+                "c10d",
+                "--rdzv-endpoint",
+                "127.0.0.1:0",
+                "--local-addr",
+                "127.0.0.1",
+            ],
+            ["--time", "14s"],
+        ),
+    ],
+    ids=["one option", "torchrun"],
+)
+def test_two_processes_stay_in_step(crrn, dataset, launcher, options):
+    write("watched.py", WATCHED)
+    arguments = ["train", str(dataset), "--holdout", "0.4", "--device", "cpu", *options]
+    ended = subprocess.run(
+        [sys.executable, *launcher, "watched.py", *arguments], capture_output=True, text=True, timeout=200
+    )
+    assert ended.returncode == 0, ended.stderr
+    assert Path("rank0").read_text() == Path("rank1").read_text()
+    assert Path("writers").read_text() == "x"
+    (run,) = Path("runs").iterdir()
+    scores, last = crrn("eval", "--split", "val", "--json").json, Run(run).history()[-1]
+    assert (last["pixels"], last["pa"]) == (scores["pixels"], pytest.approx(scores["pa"], abs=1e-3))
