@@ -28,11 +28,13 @@ def short_hash(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
-def walk(root: Path) -> list[Path]:
-    """Every file under `root`, sorted, without hidden files and what file managers leave behind."""
+def is_wanted(name: str) -> bool:
+    """Not hidden, and not something that a file manager left behind."""
+    return not name.startswith(".") and name.lower() not in JUNK
 
-    def wanted(name: str) -> bool:
-        return not name.startswith(".") and name.lower() not in JUNK
+
+def walk(root: Path) -> list[Path]:
+    """Every wanted file under `root`, sorted."""
 
     def fail(error: OSError) -> None:
         raise error
@@ -41,9 +43,9 @@ def walk(root: Path) -> list[Path]:
     visited: set[str] = set()  # linked folders may form a loop
     for folder, subfolders, names in os.walk(root, onerror=fail, followlinks=True):
         real = os.path.realpath(folder)
-        subfolders[:] = [] if real in visited else sorted(filter(wanted, subfolders))
+        subfolders[:] = [] if real in visited else sorted(filter(is_wanted, subfolders))
         if real not in visited:
-            found += [Path(folder, name) for name in sorted(filter(wanted, names))]
+            found += [Path(folder, name) for name in sorted(filter(is_wanted, names))]
         visited.add(real)
     return found
 

@@ -37,6 +37,9 @@ class Embedded:
     container: Path
     read: Callable[[], bytes]
 
+    def open(self, mode: str) -> io.BytesIO:
+        return io.BytesIO(self.read())
+
     def __str__(self) -> str:
         return f"the image in {self.container}"
 
@@ -57,8 +60,7 @@ def is_image(path: Path) -> bool:
 
 @contextmanager
 def _opened(source: Path | Embedded) -> Iterator[Image.Image]:
-    with reading(source, "an image"):
-        file = io.BytesIO(source.read()) if isinstance(source, Embedded) else source
+    with reading(source, "an image"), source.open("rb") as file:
         try:
             with Image.open(file, formats=FORMATS) as image:
                 if image.width * image.height > MAX_PIXELS:

@@ -1,12 +1,23 @@
-"""Archives, streamed to a scratch folder. Only plain files come out, and only inside that folder."""
+"""Archives, read without unpacking them into files.
 
-import shutil
+Members are streamed into one nameless scratch file. No name in an archive ever reaches the file
+system, and nothing is left behind if the process is killed.
+"""
+
+import io
+import os
 import tarfile
+import tempfile
+import threading
 import zipfile
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import IO, Any
 
-from crrn_cli.errors import CrrnError, reading
-from crrn_cli.limits import MAX_ARCHIVE_MEMBERS, MAX_UNPACKED_BYTES
+from crrn_cli.errors import CrrnError, WriteError, reading
+from crrn_cli.files import is_wanted
+from crrn_cli.limits import MAX_ARCHIVE_MEMBERS, MAX_TEXT_BYTES, MAX_UNPACKED_BYTES
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -30,31 +41,79 @@ def check_archive(path: Path) -> None:
         raise ValueError("not a whole zip or tar archive") from None
 
 
-def unpack(path: Path, folder: Path) -> None:
-    folder.mkdir(parents=True)
-    room = min(MAX_UNPACKED_BYTES, shutil.disk_usage(folder).free)
+class Member(type(Path())):  # type: ignore[misc]
+    """A path such as data.zip/images/a.jpg, which readers open like any other."""
 
-    def check(members: int, size: int) -> None:
-        if size > room or members > MAX_ARCHIVE_MEMBERS:
+    read_bytes: Callable[[], bytes]
+    size: int
+
+    def open(self, *_: Any) -> IO[bytes]:
+        return io.BytesIO(self.read_bytes())
+
+    def is_file(self) -> bool:
+        return True
+
+    def stat(self) -> os.stat_result:
+        return os.stat_result((0,) * 6 + (self.size, 0, 0, 0))
+
+
+def _plain_files(path: Path) -> Iterator[tuple[str, IO[bytes] | None]]:
+    def check(members: int, size: int, largest: int) -> None:
+        if size > MAX_UNPACKED_BYTES or members > MAX_ARCHIVE_MEMBERS or largest > MAX_TEXT_BYTES:
             raise CrrnError(
-                f"{path}: unpacks to more than {room / 1e9:.1f} GB (the limit, or the free scratch space) "
-                f"or {MAX_ARCHIVE_MEMBERS:,} files. Unpack it yourself and pass the folder."
+                f"{path}: unpacks to more than {MAX_UNPACKED_BYTES // 10**9} GB, {MAX_ARCHIVE_MEMBERS:,} files or "
+                f"{MAX_TEXT_BYTES // 10**9} GB in one file. Unpack it yourself and pass the folder."
             )
 
-    with reading(path, "a zip or tar archive", "Download or copy it again."):
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as zipped:
-                check(len(zipped.infolist()), sum(member.file_size for member in zipped.infolist()))
-                for entry in zipped.infolist():
-                    entry.filename = entry.filename.replace("\\", "/")  # as some Windows tools write them
-                    zipped.extract(entry, folder)  # drops drives and "..", and makes no links
-            return
-        if not tarfile.is_tarfile(path):
-            raise ValueError("it is damaged, or something else")
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as zipped:
+            sizes = [entry.file_size for entry in zipped.infolist()]
+            check(len(sizes), sum(sizes), max(sizes, default=0))
+            yield from ((entry.filename, zipped.open(entry)) for entry in zipped.infolist() if not entry.is_dir())
+    elif tarfile.is_tarfile(path):
         with tarfile.open(path) as archive:
             size = 0
             for count, member in enumerate(archive, 1):
                 size += member.size
-                check(count, size)
-                if member.isfile():
-                    archive.extract(member, folder, set_attrs=False, filter="data")
+                check(count, size, member.size)
+                # A hard link is a second name for a member, as tar stores identical files.
+                yield member.name, archive.extractfile(member) if member.isfile() or member.islnk() else None
+    else:
+        raise ValueError("it is damaged, or something else")
+
+
+class Spool:
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lock = threading.Lock()
+
+    def add(self, path: Path) -> list[Path]:
+        """The archive's files, as paths under its own."""
+        members: dict[Path, Path] = {}
+        with reading(path, "a zip or tar archive", "Download or copy it again."):
+            for name, content in _plain_files(path):
+                parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+                if content and parts and all(map(is_wanted, parts)):
+                    member, start = Member(path, *parts), self._file.seek(0, 2)
+                    self._append(content)
+                    member.size = self._file.tell() - start
+                    member.read_bytes = partial(self._read, start, member.size)
+                    members[member] = member
+        return sorted(members.values())
+
+    def _append(self, content: IO[bytes]) -> None:
+        while chunk := content.read(2**20):
+            try:
+                self._file.write(chunk)
+            except OSError as error:
+                raise WriteError(
+                    f"{tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to a roomier place."
+                ) from error
+
+    def _read(self, start: int, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(size)
+
+    def close(self) -> None:
+        self._file.close()

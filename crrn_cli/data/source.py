@@ -1,14 +1,12 @@
 """The files that a dataset is read from, wherever they came from."""
 
 import os
-import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path, PurePosixPath
 
-from crrn_cli.data.archives import is_archive, unpack
+from crrn_cli.data.archives import Spool, is_archive
 from crrn_cli.data.recipe import Recipe
 from crrn_cli.errors import CrrnError
 from crrn_cli.files import walk
@@ -20,9 +18,8 @@ from crrn_cli.stamps import read_stamp
 class Source:
     """Annotations reach other files only through this index, so no path in them leads outside it."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.files = walk(root)
+    def __init__(self, root: Path, files: list[Path]) -> None:
+        self.root, self.files = root, files
         stamps = {path: read_stamp(path) for path in self.files if is_image(path)}
         self.images = [path for path, stamp in stamps.items() if not stamp or stamp.kind == "mask"]
         self.model_masks = {path for path in self.images if stamps[path]}
@@ -73,25 +70,17 @@ def open_source(recipe: Recipe, origin: Path | None, reporter: Reporter) -> Iter
 
         parts = download(recipe, reporter)
     elif origin.is_dir():
-        parts = [path for path in sorted(origin.glob("[!.]*")) if path.is_file()]
-        if not any(map(is_archive, parts)) or any(map(is_image, walk(origin))):
-            yield Source(origin)
+        parts = walk(origin)
+        if not any(map(is_archive, parts)) or any(map(is_image, parts)):
+            yield Source(origin, parts)
             return
         # A folder of downloads may hold other datasets too.
+        parts = [path for path in parts if path.parent == origin] or parts
         expected = {url.rpartition("/")[2] for entry in recipe.download for url in entry["urls"]}
         if any(is_archive(path) and path.name in expected for path in parts):
             parts = [path for path in parts if path.name in expected]
     else:
         parts = [origin]
-    with tempfile.TemporaryDirectory(prefix="crrn-") as scratch:
-        for part in parts:
-            if part == origin or is_archive(part):
-                reporter.note(f"Unpacking {part}")
-                unpack(part, Path(scratch, part.name))
-            elif part.suffix.lower() in (".txt", ".csv", ".json"):
-                shutil.copyfile(part, Path(scratch, part.name))
-        try:
-            yield Source(Path(scratch))
-        except CrrnError as error:
-            message = str(error).replace(scratch + os.sep, "").replace(scratch, str(origin or recipe.name))
-            raise CrrnError(message) from error
+    with closing(Spool()) as spool:
+        files = [file for part in parts for file in (spool.add(part) if part == origin or is_archive(part) else [part])]
+        yield Source(origin or Path(os.path.commonpath(parts)), files)

@@ -5,6 +5,7 @@ import zlib
 from dataclasses import dataclass, field
 from typing import IO
 
+import cv2
 import h5py
 import numpy as np
 
@@ -14,7 +15,8 @@ from crrn_cli.data.store import FORMAT, VERSION
 from crrn_cli.images import Size, count_ids, resize_labels, resize_photo
 from crrn_cli.sizing import Sizing
 
-LABEL_CHUNK = 2**16
+BLOCK_BYTES = SIDE * SIDE * 4
+BLOCK_CHUNK, LABEL_CHUNK = 64, 2**16
 
 
 def photo_digest(rgb: np.ndarray) -> int:
@@ -50,7 +52,9 @@ class Packed:
 
 def pack(name: str, rgb: np.ndarray, labels: np.ndarray, classes: int, working_size: Size) -> Packed:
     entry = Entry(name, photo_digest(rgb), (rgb.shape[0], rgb.shape[1]), working_size, count_ids(labels)[:classes])
-    blocks = to_blocks(np.dstack([resize_photo(rgb, working_size), resize_labels(labels, working_size)]))
+    image = cv2.cvtColor(resize_photo(rgb, working_size), cv2.COLOR_RGB2RGBA)
+    image[..., 3] = resize_labels(labels, working_size)
+    blocks = to_blocks(image)
     flat = labels.tobytes()
     # Compressed here because HDF5 would do it under its one lock.
     chunks = [
@@ -66,24 +70,36 @@ class StoreWriter:
         self._file = h5py.File(file, "w", rdcc_nbytes=0)
         block = (SIDE, SIDE, 4)
         self._blocks = self._file.create_dataset(
-            "blocks", (0, *block), np.uint8, maxshape=(None, *block), chunks=(64, *block)
+            "blocks", (0, *block), np.uint8, maxshape=(None, *block), chunks=(BLOCK_CHUNK, *block)
         )
         self._labels = self._file.create_dataset(
             "labels", (0,), np.uint8, maxshape=(None,), chunks=(LABEL_CHUNK,), compression="gzip"
         )
         self._content = hashlib.sha256()
+        self._pending, self._blocks_written, self._labels_written = bytearray(), 0, 0
         self.entries: list[Entry] = []
 
     def append(self, packed: Packed) -> None:
+        # Whole chunks are handed over as bytes, which is several times faster than assigning slices.
         entry = packed.entry
-        entry.first_block, entry.first_label = len(self._blocks), len(self._labels)
-        self._blocks.resize(entry.first_block + len(packed.blocks), axis=0)
-        self._blocks[entry.first_block :] = packed.blocks
-        self._labels.resize(entry.first_label + LABEL_CHUNK * len(packed.label_chunks), axis=0)
+        entry.first_block = self._blocks_written + len(self._pending) // BLOCK_BYTES
+        self._pending += packed.blocks.data.cast("B")
+        self._flush(len(self._pending) // (BLOCK_CHUNK * BLOCK_BYTES))
+        entry.first_label = self._labels_written
+        self._labels_written += LABEL_CHUNK * len(packed.label_chunks)
+        self._labels.id.set_extent((self._labels_written,))
         for index, chunk in enumerate(packed.label_chunks):
             self._labels.id.write_direct_chunk((entry.first_label + index * LABEL_CHUNK,), chunk)
             self._content.update(chunk)
         self.entries.append(entry)
+
+    def _flush(self, chunks: int) -> None:
+        size = BLOCK_CHUNK * BLOCK_BYTES
+        self._blocks.id.set_extent((self._blocks_written + chunks * BLOCK_CHUNK, SIDE, SIDE, 4))
+        for _ in range(chunks):
+            self._blocks.id.write_direct_chunk((self._blocks_written, 0, 0, 0), self._pending[:size].ljust(size, b"\0"))
+            self._blocks_written += BLOCK_CHUNK
+            del self._pending[:size]
 
     def finish(self, name: str, classes: ClassTable, sizing: Sizing, benchmark: bool = False, credit: str = "") -> None:
         def text(values: list[str]) -> np.ndarray:
@@ -92,6 +108,7 @@ class StoreWriter:
         def column(key: str) -> list:
             return [getattr(entry, key) for entry in self.entries]
 
+        self._flush(1 if self._pending else 0)
         self._file["classes/names"] = text(list(classes.names))
         self._file["classes/colours"] = np.array(classes.colours, np.uint8)
         self._file["images/digest"] = np.array(column("digest"), np.uint64)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import scipy.io
 
-from crrn_cli import CrrnError
 from crrn_cli.data import archives
 from crrn_cli.data.recipe import load_recipe, shipped_recipes
 from crrn_cli.data.store import Store
@@ -101,16 +100,18 @@ def test_a_damaged_archive_is_named_and_leaves_nothing(crrn, content):
     assert not list(Path().glob("data/*"))
 
 
-def test_no_member_leaves_its_folder(tmp_path):
+def test_no_member_reaches_the_file_system():
+    write("secret", "private")
     with zipfile.ZipFile("a.zip", "w") as archive:
-        archive.writestr("../../escaped", "x")
-    archives.unpack(Path("a.zip"), tmp_path / "deep/zip")
+        archive.writestr("../escaped", "x")
+        archive.writestr("/rooted", "y")
     with tarfile.open("a.tar", "w") as archive:
         link = tarfile.TarInfo("link")
-        link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "a.zip")
+        link.type, link.linkname = tarfile.SYMTYPE, str(Path("secret").resolve())
         archive.addfile(link)
-        archive.addfile(tarfile.TarInfo("../../escaped"), io.BytesIO())
-    with pytest.raises(CrrnError, match="outside"):
-        archives.unpack(Path("a.tar"), tmp_path / "deep/tar")
-    assert sorted(path.as_posix() for path in Path("deep").rglob("*")) == ["deep/tar", "deep/zip", "deep/zip/escaped"]
-    assert not Path("escaped").exists()
+        archive.addfile(tarfile.TarInfo("../escaped"), io.BytesIO())
+    spool = archives.Spool()
+    members = spool.add(Path("a.zip")) + spool.add(Path("a.tar"))
+    assert {member.as_posix(): member.read_bytes() for member in members} == {"a.zip/rooted": b"y"}
+    assert sorted(path.name for path in Path().iterdir()) == ["a.tar", "a.zip", "secret"]
+    assert not Path("../escaped").exists()

@@ -1,0 +1,69 @@
+"""Where a training step's time goes: the scan, the data, float32 and checkpoints.
+
+python -m benchmarks.internals data/siftflow.h5
+"""
+
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.literal_scan import literal_scan
+from benchmarks.measure import WORK, milliseconds
+from benchmarks.training import training_parts
+from crrn_cli.data.store import Store
+from crrn_cli.model.card import Card
+from crrn_cli.model.config import PRESETS
+from crrn_cli.model.network import Network
+from crrn_cli.model.scan import Scan
+from crrn_cli.training.augment import assemble
+from crrn_cli.training.checkpoint import save_checkpoint
+from crrn_cli.training.loop import CHECKPOINT_SECONDS
+from crrn_cli.training.settings import DEFAULTS
+from crrn_cli.training.start import State
+from crrn_cli.training.step import keep_freed_memory
+
+
+def scan_speed() -> None:
+    scan = Scan(3 * 32 * 32, PRESETS["paper"])
+    for batch in (1, DEFAULTS["paper"]["batch_size"]):
+        x = torch.randn(batch, 3 * 32 * 32, 8, 8)
+        fast, loop = (
+            milliseconds(lambda f=f, x=x: f(x).sum().backward(), 7)
+            for f in (lambda x: scan(x, (8, 8)), lambda x: literal_scan(scan, x))
+        )
+        print(f"Scan of {batch}, both ways: {fast:.1f} ms; block by block {loop:.0f} ms; {loop / fast:.1f} times")
+
+
+def step_speed(store: Store, name: str, **options: object) -> None:
+    network = Network(PRESETS["fast"], len(store.classes), store.sizing.grid)
+    sampler, step = training_parts(network, store, torch.device("cpu"), DEFAULTS["fast"]["batch_size"], **options)
+    waits, steps = [], []
+    for number in range(45):
+        began = time.perf_counter()
+        drawn = sampler.next(number, 1)
+        waits.append(time.perf_counter() - began)
+        step(*drawn)
+        steps.append(time.perf_counter() - began)
+    wait, whole = (1000 * statistics.median(times[5:]) for times in (waits, steps))
+    augmenting = milliseconds(lambda: assemble(*drawn), 40)
+    print(
+        f"Step, {name}: {whole:.1f} ms; waiting for data {wait / whole:.1%}, and augmenting it {augmenting / whole:.1%}"
+    )
+    if not options:
+        card = Card(network.design, store.classes, store.sizing, (0.0,) * len(store.classes), store.name)
+        state = State(network, card, np.unique(store.digests), step.optimiser.state_dict())
+        saving = milliseconds(lambda: save_checkpoint(WORK / "checkpoint.safetensors", state), 9)
+        print(f"Checkpoint: {saving:.0f} ms, {saving / 1000 / CHECKPOINT_SECONDS:.2%} of training")
+
+
+if __name__ == "__main__":
+    keep_freed_memory()
+    scan_speed()
+    data = Store(Path(sys.argv[1]))
+    step_speed(data, "in memory")
+    step_speed(data, "streamed", limit=0)
+    step_speed(data, "float32", float32=True)

@@ -1,0 +1,122 @@
+"""Labeling speed beside YOLO26n-sem. Run benchmarks.training on the same data first, for the weights.
+
+python -m benchmarks.labeling data/siftflow.h5 [--video CLIP]
+"""
+
+import argparse
+import io
+import shutil
+from itertools import cycle
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+from PIL import Image
+from skimage import data as sample_photos
+
+from benchmarks.measure import WORK, Process, figures, milliseconds, process
+from benchmarks.peers import yolo_checkpoint
+from crrn_cli import Labeler
+from crrn_cli.data.store import Store
+from crrn_cli.evaluation.evaluate import evaluate
+from crrn_cli.images import JPEG_QUALITY
+from crrn_cli.labeling.batch import label_photo
+from crrn_cli.labeling.outputs import plan_jobs
+
+
+def fresh(name: str) -> Path:
+    shutil.rmtree(WORK / name, ignore_errors=True)
+    return WORK / name
+
+
+def label(source: Path, model: Path, repeats: int) -> Process:
+    return process("crrn", "label", source, "--model", model, "--out", fresh("ours"), repeats=repeats)
+
+
+def in_memory(model: Path, store: Store) -> dict[str, str]:
+    """Returns the peer's file for each of its runtimes."""
+    from ultralytics import YOLO
+
+    weights = yolo_checkpoint(store.name)
+    peers = {"torch": str(weights)}
+    peers |= {
+        kind: YOLO(weights).export(format=kind, imgsz=store.sizing.size, verbose=False) for kind in ("onnx", "openvino")
+    }
+    test = store.indices("test")
+    rgb = {index: store.photo(index) for index in test.tolist()}
+    bgr = {index: np.ascontiguousarray(photo[..., ::-1]) for index, photo in rgb.items()}
+
+    def report(name: str, predict) -> None:
+        order = cycle(rgb)
+        took = milliseconds(lambda: predict(next(order)), 600, warm_up=50)
+        print(f"{name}: {took:.2f} ms; {figures(evaluate(store, test, predict, workers=1)[0].summary())}", flush=True)
+
+    labeler = Labeler(model)
+    report("Labeler.label", lambda index: labeler.label(rgb[index]))
+    for kind, file in peers.items():
+        peer = YOLO(file, task="semantic")
+        report(
+            f"YOLO predict, {kind}",
+            lambda index, peer=peer: (
+                peer.predict(bgr[index], imgsz=256, verbose=False)[0].semantic_mask.data.numpy().astype(np.uint8)
+            ),
+        )
+    return peers
+
+
+def from_the_shell(model: Path, peers: dict[str, str], store: Store) -> None:
+    folder = fresh("photos")
+    folder.mkdir()
+    for index in range(1000):
+        Image.fromarray(store.photo(index % len(store))).save(folder / f"{index}.jpg", quality=90)
+    print(f"import torch: {process('python', '-c', 'import torch', repeats=5)}")
+    print(f"crrn --help: {process('crrn', '--help', repeats=5)}")
+    for name, source, repeats in (("one photo", folder / "0.jpg", 5), ("1,000 photos", folder, 1)):
+        print(f"crrn label, {name}: {label(source, model, repeats)}")
+        for kind, file in peers.items():
+            options = (f"model={file}", f"source={source}", "imgsz=256", f"project={fresh('theirs')}", "verbose=False")
+            print(
+                f"yolo, {kind}, {name}: {process('yolo', 'semantic', 'predict', *options, repeats=min(repeats, 3))}",
+                flush=True,
+            )
+
+
+def large_photo(model: Path) -> None:
+    """A real photo enlarged to 12 megapixels, with a sensor's grain."""
+    rgb = cv2.resize(sample_photos.rocket(), (4000, 3000), interpolation=cv2.INTER_CUBIC)
+    path = WORK / "large.jpg"
+    Image.fromarray(cv2.add(rgb, np.random.default_rng(0).integers(0, 8, rgb.shape, np.uint8))).save(path, quality=92)
+    labeler = Labeler(model)
+    (job,) = plan_jobs([(path, fresh("ours"))], ["mask", "overlay"], "")
+    ours = milliseconds(lambda: label_photo(labeler, job), 9)
+    mask, overlay = Image.open(job.targets["mask"]).copy(), cv2.imread(str(job.targets["overlay"]))
+
+    def codecs() -> None:
+        cv2.imread(str(path))
+        mask.save(io.BytesIO(), "PNG", compress_level=2)
+        cv2.imencode(".jpg", overlay, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])
+
+    print(f"12 megapixels: {ours:.0f} ms; decoding and encoding alone: {milliseconds(codecs, 9):.0f} ms")
+    print(f"12 megapixels, whole process: {label(path, model, 3)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--model", type=Path, help="by default, the five-minute run of benchmarks.training")
+    parser.add_argument("--video", type=Path)
+    arguments = parser.parse_args()
+    store = Store(arguments.data)
+    model = (arguments.model or WORK / f"{store.name}-300s-0").resolve()
+    large_photo(model)
+    from_the_shell(model, in_memory(model, store), store)
+    if arguments.video:
+        with av.open(str(arguments.video)) as clip:
+            length = clip.duration / av.time_base
+        ran = label(arguments.video.resolve(), model, 3)
+        print(f"Video of {length:.1f} s: {ran}; {length / ran.seconds:.1f} times real time")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+"""Accuracy against training time, for crrn and its peers, all from scratch.
+
+    python -m benchmarks.training data/siftflow.h5 --plot docs/training.png
+
+crrn runs as a user runs it, so its time includes start-up and export. Peers get crrn's own recipe, step
+and scorer, and their clock counts training steps only.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import time
+from pathlib import Path
+
+import torch
+
+from benchmarks.measure import WORK, figures, process
+from benchmarks.peers import PEERS, build_peer, yolo_checkpoint
+from crrn_cli import Labeler
+from crrn_cli.data.store import Store
+from crrn_cli.evaluation.evaluate import evaluate, model_predictor
+from crrn_cli.labeling.torch_runtime import TorchRuntime
+from crrn_cli.model.card import Card
+from crrn_cli.model.config import PRESETS
+from crrn_cli.model.devices import choose_device, has_fast_bfloat16
+from crrn_cli.training.augment import Augmentation, Sampler
+from crrn_cli.training.loss import DICE, Loss, class_weights
+from crrn_cli.training.optimiser import Optimiser, rate_factor
+from crrn_cli.training.pool import Pool
+from crrn_cli.training.settings import DEFAULTS
+from crrn_cli.training.step import Step, keep_freed_memory
+
+
+def training_parts(
+    network: torch.nn.Module, store: Store, device: torch.device, batch: int, kind=Step, float32=False, limit=None
+):
+    """The sampler and the step of the `fast` recipe, for any network."""
+    pool = Pool(store, store.indices("train"), device, limit=limit)
+    sampler = Sampler(pool, store.sizing, Augmentation(), batch, seed=0)
+    weights = class_weights(sampler.repeats @ pool.class_pixels, DEFAULTS["fast"]["class_balance"])
+    bfloat16 = has_fast_bfloat16(device) and not float32
+    network.to(device, memory_format=torch.channels_last)
+    return sampler, kind(network, Loss(weights, DICE), Optimiser(network, "muon", None, bfloat16), device, bfloat16)
+
+
+def train_crrn(data: Path, seconds: int, seed: int) -> dict:
+    run = WORK / f"{data.stem}-{seconds}s-{seed}"
+    shutil.rmtree(run, ignore_errors=True)
+    ran = process("crrn", "train", data, "--time", f"{seconds}s", "--seed", seed, "--out", run)
+    scores = json.loads(process("crrn", "eval", run, "--json").output)
+    steps = json.loads((run / "history.json").read_text())[-1]["step"]
+    print(f"crrn, seed {seed}, {seconds} s: {figures(scores)}; {steps} steps, {ran}", flush=True)
+    return {key: scores[key] for key in ("pa", "ca", "miou")}
+
+
+def train_peer(name: str, store: Store, seconds: int, batch: int) -> dict:
+    torch.manual_seed(0)
+    network = build_peer(name, len(store.classes))
+    sampler, step = training_parts(network, store, choose_device("auto"), batch)
+    began, count = time.monotonic(), 0
+    while (progress := (time.monotonic() - began) / seconds) < 1:
+        step.optimiser.set_factor(rate_factor("muon", progress, 0))
+        step(*sampler.next(count, progress))
+        count += 1
+    card = Card(PRESETS["fast"], store.classes, store.sizing, (0.0,) * len(store.classes), store.name)
+    labeler = Labeler(TorchRuntime(network.eval(), card))
+    scores = evaluate(store, store.indices("test"), model_predictor(labeler, store))[0].summary()
+    if name == "yolo":
+        network.save(yolo_checkpoint(store.name), labeler.classes)
+    print(f"{PEERS[name]}, {seconds} s: {figures(scores)}; {count} steps", flush=True)
+    return {key: scores[key] for key in ("pa", "ca", "miou")}
+
+
+def plot(results: dict[str, dict[str, list[dict]]], title: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((9, 3.6), layout="constrained")
+    for axes, (key, name) in zip(figure.subplots(1, 2), {"miou": "mIoU", "pa": "Pixel accuracy"}.items(), strict=True):
+        for label, runs in results.items():
+            budgets = sorted(runs, key=int)
+            means = [100 * statistics.mean(scores[key] for scores in runs[budget]) for budget in budgets]
+            axes.plot([int(budget) / 60 for budget in budgets], means, "o-", label=label)
+        axes.set(xlabel="Training budget, minutes", ylabel=name, xlim=(0, None))
+        axes.grid(alpha=0.3)
+    figure.axes[0].legend()
+    figure.suptitle(f"{title} test split, from scratch. Each point is a whole run's schedule.")
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--seconds", type=int, nargs="*", default=[30, 90, 300], help="the last gets all seeds")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
+    parser.add_argument("--peer-seconds", type=int, nargs="*", default=[600])
+    parser.add_argument("--peer-batch", type=int, default=8, help="slower networks gain from more, smaller steps")
+    parser.add_argument("--plot", type=Path)
+    arguments = parser.parse_args()
+    keep_freed_memory()
+    store, results = Store(arguments.data), {"crrn fast": {}}
+    for seconds in arguments.seconds:
+        seeds = range(arguments.seeds if seconds == arguments.seconds[-1] else 1)
+        runs = results["crrn fast"][str(seconds)] = [
+            train_crrn(arguments.data.resolve(), seconds, seed) for seed in seeds
+        ]
+        means = {key: statistics.mean(run[key] for run in runs) for key in runs[0]}
+        print(f"crrn, mean of {len(runs)}: {figures(means)}", flush=True)
+    for name in arguments.peers:
+        results[PEERS[name]] = {
+            str(s): [train_peer(name, store, s, arguments.peer_batch)] for s in arguments.peer_seconds
+        }
+    (WORK / f"training-{store.name}.json").write_text(json.dumps(results))
+    if arguments.plot:
+        plot(results, store.name, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()
