@@ -49,7 +49,7 @@ def step_speed(store: Store, name: str, **options: object) -> None:
         step(*drawn)
         steps.append(time.perf_counter() - began)
     wait, whole = (1000 * statistics.median(times[5:]) for times in (waits, steps))
-    augmenting = milliseconds(lambda: assemble(*drawn), 40)
+    augmenting = milliseconds(lambda: assemble(*drawn, torch.bfloat16 if step.bfloat16 else torch.float32), 40)
     print(
         f"Step, {name}: {whole:.1f} ms; waiting for data {wait / whole:.1%}, and augmenting it {augmenting / whole:.1%}"
     )

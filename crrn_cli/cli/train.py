@@ -12,6 +12,7 @@ from crrn_cli import STARTED
 from crrn_cli.cli import options
 from crrn_cli.cli.terminal import Terminal, command, say, show, show_table
 from crrn_cli.errors import CrrnError
+from crrn_cli.training import UNDER_TORCHRUN
 
 if TYPE_CHECKING:
     from crrn_cli.training.settings import Settings
@@ -88,7 +89,7 @@ def train(
     from crrn_cli.training.run import Run, new_folder, newest_unfinished
     from crrn_cli.training.settings import Settings
 
-    if int(os.environ.get("RANK", 0)) and "TORCHELASTIC_RUN_ID" in os.environ:
+    if int(os.environ.get("RANK", 0)) and UNDER_TORCHRUN:
         from crrn_cli.training.train import train as follow
 
         follow(None, STARTED, device, eager=eager)
@@ -114,12 +115,9 @@ def train(
         raise CrrnError(f"{out}: no run to resume there. Start it without --resume.")
     else:
         dataset = locate_dataset(data)
-        paths = {
-            key: _whole_path(key, given[key])
-            for key in ("init", "teacher", "unlabelled", "backbone_file")
-            if key in given
-        }
-        settings = Settings(str(dataset.resolve()), **given | paths)
+        for key in given.keys() & {"init", "teacher", "unlabelled", "backbone_file"}:
+            given[key] = _whole_path(key, given[key])
+        settings = Settings(str(dataset.resolve()), **given)
         say(f"Dataset: {dataset}")
         out = out or new_folder(f"{dataset.stem}-{preset}")
         if all_folds:
@@ -147,7 +145,8 @@ def _train(
     with claim(folder, settings) as run, Terminal() as terminal:
         if run.weights.exists():
             say(f"{folder} is finished already.")
-            return
+            if not UNDER_TORCHRUN:  # whose other processes wait to hear it
+                return
         try:
             say(f"Run: {folder}" if settings else f"Run: {folder}, on {run.dataset()}")
             from crrn_cli.training.train import train
@@ -169,7 +168,7 @@ def _cross_validate(folder: Path, settings: "Settings", resume: bool, machine: d
     from crrn_cli.training.run import Run
 
     store = Store(Path(settings.data))
-    if store.folds.max() < 2 or "TORCHELASTIC_RUN_ID" in os.environ:
+    if store.folds.max() < 2 or UNDER_TORCHRUN:
         raise CrrnError(f"{store.path}: --all-folds needs a recipe with `folds`, and --processes in place of torchrun.")
     say(f"If this stops, run the same command with: --resume --out {folder}")
     results, keys = {}, ("pa", "ca", "miou")

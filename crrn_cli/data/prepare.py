@@ -98,8 +98,8 @@ def _choose_classes(annotations: Annotations, source: Source, recipe: Recipe) ->
     names = recipe.classes or [name for name in dict.fromkeys(renamed.values()) if name not in recipe.ignore]
     if recipe.most_common:
         names = sorted(names, key=lambda name: (-annotations.frequency[name], name))[: recipe.most_common]
-    if not names or len(set(names)) < len(names):
-        raise CrrnError(f"{source.root}: no class is left, or one is listed twice. Check the labels and the recipe.")
+    if not names or not all(names) or len(set(names)) < len(names):
+        raise CrrnError(f"{source.root}: no class is left, or a name is empty or repeated. Check the class names.")
     colours = (
         {}
         if recipe.classes

@@ -15,6 +15,7 @@ from crrn_cli.labeling.upsample import upsample_argmax
 from crrn_cli.parallel import thread_map
 from crrn_cli.progress import SILENT, Reporter
 
+LONGEST_JPEG_SIDE = 65_500
 LARGE = 2_000_000  # pixels, from which a second thread for the map pays
 
 
@@ -31,6 +32,8 @@ def label_photo(labeler: Labeler, job: Job) -> dict[int, float]:
     classes = labeler.card.classes
     rgb = read_photo(job.input)
     size = (rgb.shape[0], rgb.shape[1])
+    if "overlay" in job.targets and max(size) > LONGEST_JPEG_SIDE:
+        raise CrrnError(f"{job.input}: too long for a JPEG overlay. Pass --no-overlay.")
     logits = labeler.logits(rgb)
     ids = upsample_argmax(logits, size)
     if "confidence" in job.targets:

@@ -27,7 +27,7 @@ class Labeler:
     flip:    average with the mirrored photo's prediction.
     scales:  average over these multiples of the working size.
     tiles:   cut photos into tiles at the scale of the training images, in place of shrinking them.
-    threads: for one photo on a CPU; all cores by default.
+    threads: for one photo on a CPU; by default all cores, up to 8.
     """
 
     def __init__(

@@ -11,7 +11,7 @@ import numpy as np
 from crrn_cli.errors import CrrnError, reading
 from crrn_cli.files import cache_folder, write_bytes
 from crrn_cli.model.card import MODEL_FILE, Card, read_card
-from crrn_cli.parallel import CORES
+from crrn_cli.parallel import WORKERS
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
 import onnxruntime
@@ -67,14 +67,14 @@ def open_graph(weights: Path, threads: int) -> OnnxRuntime:
 
 def open_runtime(path: Path, device: str, threads: int | None) -> Runtime:
     if device == "cpu" or path.suffix == ".onnx":
-        return open_graph(path, threads or CORES)
+        return open_graph(path, threads or WORKERS)
     from crrn_cli.labeling.torch_runtime import TorchRuntime
     from crrn_cli.model.devices import choose_device
     from crrn_cli.model.weights import load_model
 
     chosen = choose_device(device)
     if chosen.type == "cpu":
-        return open_graph(path, threads or CORES)
+        return open_graph(path, threads or WORKERS)
     network, card = load_model(path)
     return TorchRuntime(network.to(chosen), card)
 

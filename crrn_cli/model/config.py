@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 @dataclass(frozen=True)
 class Architecture:
     embedding: str = "conv"  # "conv": an encoder and a decoder; "blocks": vec(block) and a linear V
-    widths: tuple[int, ...] = (32, 64, 128)  # the encoder's channels at strides 4, 8, 16 and so on
+    widths: tuple[int, ...] = (32, 64, 128)  # the encoder's channels at strides 4, 8 and 16
     depths: tuple[int, ...] = (0, 1, 2)  # residual convolutions at each of those strides
     decoder: int = 64
     output_stride: int = 8
@@ -22,7 +22,7 @@ class Architecture:
         # Model files come from strangers, so nothing here may ask for an endless network.
         valid = (
             self.embedding in ("conv", "blocks")
-            and 3 <= len(self.widths) == len(self.depths) <= 4
+            and len(self.widths) == len(self.depths) == 3
             and all(0 < width <= 4096 for width in (*self.widths, self.decoder, self.hidden))
             and all(0 <= depth <= 32 for depth in self.depths)
             and self.output_stride in ((4, 8) if self.embedding == "conv" else (1,))

@@ -1,11 +1,16 @@
 """From pixels to x(v). An embedding returns its feature maps, finest first; the last feeds the scan."""
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from crrn_cli.model.config import Architecture
 from crrn_cli.model.layers import conv_norm, resize
 from crrn_cli.sizing import BLOCK
+
+PATCH = 4
+PIXEL_MEAN, PIXEL_SPREAD = 116.0, 64.0
 
 
 class BlockEmbedding(nn.Module):
@@ -16,7 +21,35 @@ class BlockEmbedding(nn.Module):
         self.channels = 3 * BLOCK * BLOCK
 
     def forward(self, image: Tensor, grid: tuple[int, int], features: Tensor | None) -> list[Tensor]:
-        return [functional.pixel_unshuffle(resize(image, (grid[0] * BLOCK, grid[1] * BLOCK)), BLOCK)]
+        image = (resize(image, (grid[0] * BLOCK, grid[1] * BLOCK)) - PIXEL_MEAN) / PIXEL_SPREAD
+        return [functional.pixel_unshuffle(image, BLOCK)]
+
+
+def whitening_basis() -> np.ndarray:
+    """(48, 3 * 4 * 4): cosine patterns over colour, rows and columns, the weaker ones amplified."""
+    across_colours, across_pixels = (np.cos(np.pi / n * np.outer(np.arange(n), np.arange(n) + 0.5)) for n in (3, PATCH))
+    basis = np.kron(across_colours, np.kron(across_pixels, across_pixels))
+    colour, down, right = np.indices((3, PATCH, PATCH)).reshape(3, -1, 1)
+    # Photos' amplitudes fall with frequency and are lower in colour. The cap keeps JPEG noise quiet.
+    gain = ((0.2 + 0.8 * np.hypot(down, right)) * np.where(colour, 3, 1)).clip(max=4)
+    return (gain * basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype(np.float32)
+
+
+class Stem(nn.Module):
+    """A convolution over 4×4 patches, learned in a whitened basis so that texture is learned as soon as tone."""
+
+    basis: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        # Pixels need no pass of their own: the basis scales them, and the norm removes their mean.
+        self.register_buffer("basis", torch.from_numpy(whitening_basis() / PIXEL_SPREAD), persistent=False)
+        self.weight = nn.Parameter(torch.randn(width, len(self.basis)) * 0.6 / len(self.basis) ** 0.5)
+        self.norm = nn.BatchNorm2d(width)
+
+    def forward(self, image: Tensor) -> Tensor:
+        kernel = (self.weight @ self.basis).reshape(-1, 3, PATCH, PATCH)
+        return self.norm(functional.conv2d(image, kernel, stride=PATCH))
 
 
 class Stage(nn.Module):
@@ -41,7 +74,7 @@ class ConvEmbedding(nn.Module):
     def __init__(self, design: Architecture, backbone_channels: int) -> None:
         super().__init__()
         self.channels = design.widths[-1]
-        entries = [conv_norm(3, design.widths[0], 4, 4)]
+        entries: list[nn.Module] = [Stem(design.widths[0])]
         entries += [conv_norm(a, b, 3, 2) for a, b in zip(design.widths, design.widths[1:], strict=False)]
         self.stages = nn.ModuleList(map(Stage, entries, design.widths, design.depths))
         if backbone_channels:

@@ -8,8 +8,6 @@ from crrn_cli.model.layers import resize
 from crrn_cli.model.readout import BlockReadout, Decoder
 from crrn_cli.model.scan import Scan
 
-PIXEL_MEAN, PIXEL_SPREAD = 116.0, 64.0
-
 
 class Network(nn.Module):
     def __init__(self, design: Architecture, classes: int, grid: tuple[int, int]) -> None:
@@ -36,5 +34,5 @@ class Network(nn.Module):
         grid = grid or self.grid
         if self.backbone and features is None:
             features = self.backbone(pixels)
-        maps = self.embedding((pixels - PIXEL_MEAN).mul_(1 / PIXEL_SPREAD), grid, features)
+        maps = self.embedding(pixels, grid, features)
         return self.readout(self.scan(resize(maps[-1], grid), grid), maps)

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from crrn_cli.classes import VOID
 from crrn_cli.data.blocks import SIDE
+from crrn_cli.limits import MAX_WORKING_SIDE
 from crrn_cli.sizing import Sizing, whole_blocks
 from crrn_cli.training.pool import Layout, Pool
 
@@ -23,17 +24,17 @@ Draw = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Augmentation:
-    crop: float = 0.75  # of the working size
+    crop: int = 256  # the longest side that a crop sees, in working pixels
     zoom: float = 0.2  # the scale varies by up to this, in logarithms
     colour: float = 0.2
     flip: bool = True
     # (progress, resolution): small pictures make the early steps cheap.
     resolutions: tuple[tuple[float, float], ...] = ((0.0, 0.5), (0.3, 0.67), (0.6, 1.0))
-    rare_share: float = 0.0  # images with a class in under this share of the images are drawn more often
+    rare_share: float = 0.1  # images with a class in under this share of the images are drawn more often
 
 
-NO_AUGMENTATION = Augmentation(1, 0, 0, False, ((0, 1),), 0)
-SMALLEST_CROP, LARGEST_CROP = 64, 256  # a single block would have nothing to scan
+NO_AUGMENTATION = Augmentation(MAX_WORKING_SIDE, 0, 0, False, ((0, 1),), 0)
+SMALLEST_CROP = 64  # a single block would have nothing to scan
 
 
 class Batch(NamedTuple):
@@ -58,8 +59,7 @@ class Sampler:
     ) -> None:
         self.pool, self.sizing, self.augmentation = pool, sizing, augmentation
         self.batch, self.seed, self.rank, self.ranks = batch, seed, rank, ranks
-        crop = np.array(sizing.size) * augmentation.crop
-        self._view = crop if augmentation.crop == 1 else crop.clip(max=LARGEST_CROP)
+        self._view = np.clip(sizing.size, SMALLEST_CROP, augmentation.crop)
         present = pool.class_pixels > 0
         boost = np.sqrt(augmentation.rare_share / present.mean(0).clip(1e-9)).clip(1, 5)
         self.repeats = (present * boost).max(1).clip(1)
@@ -96,9 +96,8 @@ class Sampler:
         images = np.array([self._epoch(at // len(self.pool))[at % len(self.pool)] for at in positions])
         sizes = self.pool.sizes[images]
         crop = [whole_blocks(max(side * resolution, SMALLEST_CROP)) for side in self._view]
-        view = np.array([whole_blocks(max(side, SMALLEST_CROP)) for side in self._view])
         extents = np.exp(random.uniform(-settings.zoom, settings.zoom, (count, 1))) * crop
-        extents *= np.sqrt(view.prod() / np.prod(crop))
+        extents *= np.sqrt(self._view.prod() / np.prod(crop))
         if self.sizing.mode == "stretch":
             extents *= sizes / self.sizing.size
         # Pushed a little past the edges and back, so that borders are seen as often as the middle.
@@ -125,7 +124,7 @@ class Sampler:
         gain = np.exp(random.uniform(-1, 1, (count, 1, 1)) * settings.colour)
         bias = 128 * (1 - gain) + random.uniform(-1, 1, (count, 1, 1)) * 100 * settings.colour
         tint = np.exp(random.uniform(-1, 1, (count, 1, 3)) * settings.colour / 4)
-        draw["gain"] = np.tile(gain * tint, crop[1]).astype(np.float32)  # a whole row at once is vectorised
+        draw["colours"] = (np.eye(4, 3) * gain * tint).astype(np.float32)
         draw["bias"] = bias.astype(np.float32)
         return tensors, {name: torch.from_numpy(values) for name, values in draw.items()}
 
@@ -147,12 +146,14 @@ def _interpolate(blocks: Tensor, draw: Draw, name: str) -> Tensor:
     return values.float().permute(0, 3, 1, 2)
 
 
-def assemble(tensors: dict[str, Tensor], draw: Draw) -> Batch:
+def assemble(tensors: dict[str, Tensor], draw: Draw, dtype: torch.dtype = torch.float32) -> Batch:
     """The device's part of the batch."""
     index = draw["pixels rows"][:, :, None] + draw["pixels columns"][:, None, :]  # (batch, H, W)
     # Red, green, blue and label move together as one int32.
-    packed = tensors["pixels"].view(torch.int32).take(index)[..., None].view(torch.uint8)
+    packed = tensors["pixels"].view(torch.int32).flatten().index_select(0, index.flatten())
+    packed = packed.view(torch.uint8).view(*index.shape, 4)
     labels = packed[..., 3] | (draw["outside rows"][:, :, None] | draw["outside columns"][:, None, :])
-    rgb = packed[..., :3].float().flatten(2).mul_(draw["gain"]).add_(draw["bias"])  # (batch, H, W * 3)
+    # A 4×3 matrix tints the pixels and drops the label, faster than slicing alone would.
+    rgb = torch.bmm(packed.flatten(1, 2).to(dtype), draw["colours"].to(dtype)).add_(draw["bias"].to(dtype))
     extras = (_interpolate(tensors[name], draw, name) if name in tensors else None for name in ("features", "teacher"))
-    return Batch(rgb.unflatten(2, (-1, 3)).permute(0, 3, 1, 2), labels, *extras)
+    return Batch(rgb.view(*index.shape, 3).permute(0, 3, 1, 2), labels, *extras)

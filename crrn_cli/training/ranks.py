@@ -17,6 +17,7 @@ from torch import distributed, nn
 from crrn_cli.errors import CrrnError
 from crrn_cli.model.devices import choose_device
 from crrn_cli.parallel import CORES
+from crrn_cli.training import UNDER_TORCHRUN
 
 T = TypeVar("T")
 
@@ -89,7 +90,7 @@ def _follow(work: Callable[[Ranks], object], device: str, rank: int, count: int,
 @contextmanager
 def launch(device: str, processes: int, follower: Callable[[Ranks], object]) -> Iterator[Ranks]:
     """Join torchrun's group if there is one. Otherwise lead `processes` - 1 others, which run `follower`."""
-    if "TORCHELASTIC_RUN_ID" in os.environ:
+    if UNDER_TORCHRUN:
         rank, count, local = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
         with joined(device, rank, count, local, "env://") as ranks:
             yield ranks

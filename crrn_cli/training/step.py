@@ -40,7 +40,7 @@ class Step:
         return {name: values.to(self.device) for name, values in draw.items()}
 
     def run(self, tensors: dict[str, Tensor], draw: Draw) -> Tensor:
-        batch = assemble(tensors, draw)
+        batch = assemble(tensors, draw, torch.bfloat16 if self.bfloat16 else torch.float32)
         grid = (batch.pixels.shape[2] // BLOCK, batch.pixels.shape[3] // BLOCK)
         with autocast(self.device, self.bfloat16):
             logits = self.network(batch.pixels, grid, batch.features)

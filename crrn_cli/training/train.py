@@ -17,6 +17,7 @@ from crrn_cli.evaluation.scores import percent
 from crrn_cli.files import write_bytes, write_json
 from crrn_cli.labeling.labeler import Labeler
 from crrn_cli.labeling.torch_runtime import TorchRuntime
+from crrn_cli.limits import MAX_WORKING_SIDE
 from crrn_cli.model.devices import has_fast_bfloat16
 from crrn_cli.model.export import export_onnx
 from crrn_cli.model.weights import save_model, signed
@@ -61,7 +62,8 @@ def train(
 
 def _train_rank(leaders_run: Run | None, started: float, eager: bool, reporter: Reporter, ranks: Ranks) -> None:
     run = ranks.share(leaders_run)
-    assert run is not None
+    if run is None or ranks.share(run.weights.exists()):
+        return
     with (
         closing(Store(run.dataset())) as store,
         tempfile.TemporaryDirectory(prefix="crrn-", ignore_cleanup_errors=True) as scratch,
@@ -150,7 +152,7 @@ class _Trainer:
         if not self.settings.augment:
             return NO_AUGMENTATION
         if self.state.network.backbone:  # it sees one size only, and its features gain nothing from small pictures
-            return Augmentation(crop=1 if self.settings.finetune else 0.75, resolutions=((0, 1),))
+            return Augmentation(MAX_WORKING_SIDE if self.settings.finetune else 256, resolutions=((0, 1),))
         return Augmentation()
 
     def provenance(self) -> dict[str, object]:

@@ -82,6 +82,7 @@ def test_colours_are_classes_and_strays_are_void(table):
         ("labelmap.txt", "\ufeff" + LABELMAP.replace("\n", "\r\n\r\n")),
         ("label_colors.txt", "0 0 255\tsky\n0 255 0\t\tgrass\n255 0 0 car"),
         ("class_dict.csv", "name,r,g,b\nsky,0,0,255\ngrass, 0, 255, 0\ncar,255,0,0\n"),
+        ("class_dict.csv", "My classes,,,\n,,,\nname,r,g,b\nsky,0.0,0.0,255.0\ngrass,0,255,0\ncar,255,0,0\n"),
         ("class_dict.csv", "Name;R;G;B\nsky;0;0;255\ngrass;0;255;0\ncar;255;0;0\n;;;\n"),
     ],
 )
@@ -97,6 +98,12 @@ def test_colour_tables(name, content):
 def test_id_tables(content):
     mask_folder("in", encode=through(5, 6, 9), names=[content])
     assert (prepared("in").named(0) == np.array(NAMES)[TRUTH]).all()
+
+
+@pytest.mark.parametrize("content", ['"sky:0","0","255::"', "name,r,g,b\nsky,0,,255", "id,name", "0 sky\n1 grass\ncar"])
+def test_an_unclear_table_is_never_taken_for_names(content):
+    with pytest.raises(CrrnError, match="as a class table"):
+        prepared(mask_folder("in", names=[content]))
 
 
 def soft_folder(colours, jpeg):

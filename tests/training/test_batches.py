@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -104,15 +103,12 @@ def step_on(device, kind):
     return kind(network, Loss(np.ones(3), 1), Optimiser(network, "muon"), device, False)
 
 
-def test_a_step_never_reads_a_value_back_from_the_device(dataset):
+def test_the_batch_network_and_loss_never_read_a_value_back_from_the_device(dataset):
     """The meta device has no values, so any such read fails on it."""
     device = torch.device("meta")
     network = Network(PRESETS["fast"], 3, (2, 3)).to(device)
-    batch = assemble(
-        *(lambda tensors, draw: (tensors, {k: v.to(device) for k, v in draw.items()}))(
-            *sampler_of(Store(dataset), Augmentation(), device).draw(0, 1)
-        )
-    )
+    tensors, draw = sampler_of(Store(dataset), Augmentation(), device).draw(0, 1)
+    batch = assemble(tensors, {name: values.to(device) for name, values in draw.items()})
     Loss(np.ones(3), 1).to(device)(network(batch.pixels), batch.labels).backward()
     assert all(parameter.grad is not None for parameter in network.parameters())
 
@@ -120,7 +116,7 @@ def test_a_step_never_reads_a_value_back_from_the_device(dataset):
 @pytest.mark.cuda
 def test_a_graphed_step_matches_an_eager_one_without_waiting(dataset):
     device = torch.device("cuda", 0)
-    sampler = sampler_of(Store(dataset), replace(Augmentation(), crop=1), device)
+    sampler = sampler_of(Store(dataset), Augmentation(), device)
     losses = []
     for kind in (Step, GraphedStep):
         step = step_on(device, kind)

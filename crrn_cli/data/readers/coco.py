@@ -95,7 +95,8 @@ def read_coco(source: Source, recipe: Recipe, findings: Findings) -> Annotations
             continue
         with reading(path, "COCO annotations"):
             categories = {
-                str(c["id"]): str(c["name"]).strip() for c in sorted(document["categories"], key=lambda c: int(c["id"]))
+                str(c["id"]): str(c["name"] or "").strip()
+                for c in sorted(document["categories"], key=lambda c: int(c["id"]))
             }
             listed += categories.values()
             by_id: dict[str, _Picture | None] = {}

@@ -39,7 +39,7 @@ def _shapes(document: dict[str, Any], path: Path) -> list[Shape]:
     check_point_count(sum(len(entry["points"]) for entry in document["shapes"]))
     shapes = []
     for entry in document["shapes"]:
-        kind, mask = entry.get("shape_type") or "polygon", None
+        kind, mask = (entry.get("shape_type") or "polygon").strip().lower(), None
         if kind == "mask":
             mask = read_mask(Embedded(path, partial(base64.b64decode, entry["mask"]))).values > 0
         points = np.array(entry["points"], float).reshape(len(entry["points"]), 2)
