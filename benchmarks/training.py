@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
     parser.add_argument("--peer-seconds", type=int, nargs="*", default=[600])
-    parser.add_argument("--peer-batch", type=int, default=8, help="slower networks gain from more, smaller steps")
+    parser.add_argument("--peer-batch", type=int, default=DEFAULTS["fast"]["batch_size"])
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     keep_freed_memory()

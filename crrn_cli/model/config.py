@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 @dataclass(frozen=True)
 class Architecture:
     embedding: str = "conv"  # "conv": an encoder and a decoder; "blocks": vec(block) and a linear V
-    widths: tuple[int, ...] = (32, 64, 128)  # the encoder's channels at strides 4, 8 and 16
-    depths: tuple[int, ...] = (0, 1, 2)  # residual convolutions at each of those strides
+    widths: tuple[int, ...] = (32, 96, 160)  # the encoder's channels at strides 4, 8 and 16
+    depths: tuple[int, ...] = (0, 0, 2)  # residual convolutions at each of those strides
     decoder: int = 64
     output_stride: int = 8
     backbone: str | None = None  # a timm model, whose features join the encoder's at stride 16

@@ -25,12 +25,12 @@ Draw = dict[str, Tensor]
 @dataclass(frozen=True)
 class Augmentation:
     crop: int = 256  # the longest side that a crop sees, in working pixels
-    zoom: float = 0.2  # the scale varies by up to this, in logarithms
+    zoom: float = 0.15  # the scale varies by up to this, in logarithms
     colour: float = 0.2
     flip: bool = True
     # (progress, resolution): small pictures make the early steps cheap.
     resolutions: tuple[tuple[float, float], ...] = ((0.0, 0.5), (0.3, 0.67), (0.6, 1.0))
-    rare_share: float = 0.1  # images with a class in under this share of the images are drawn more often
+    rare_share: float = 0.15  # images with a class in under this share of the images are drawn more often
 
 
 NO_AUGMENTATION = Augmentation(MAX_WORKING_SIDE, 0, 0, False, ((0, 1),), 0)

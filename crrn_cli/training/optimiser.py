@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from crrn_cli.training.muon import Muon
 
-BASE_RATES = {"muon": 0.01, "adamw": 0.002, "sgd": 0.001}
+BASE_RATES = {"muon": 0.015, "adamw": 0.002, "sgd": 0.001}
 WEIGHT_DECAY = 0.05
 ADAM_BESIDE_MUON = 0.3  # of Muon's rate
 BACKBONE_RATE = 0.002  # of the base rate, so that fine-tuning keeps what was learned

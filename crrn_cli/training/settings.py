@@ -9,8 +9,8 @@ from crrn_cli.errors import CrrnError
 from crrn_cli.model.config import PRESETS
 
 DEFAULTS: dict[str, dict[str, Any]] = {
-    "fast": {"optimiser": "muon", "augment": True, "class_balance": 0.4, "batch_size": 16},
-    "accurate": {"optimiser": "muon", "augment": True, "class_balance": 0.4, "batch_size": 16},
+    "fast": {"optimiser": "muon", "augment": True, "class_balance": 0.45, "batch_size": 16},
+    "accurate": {"optimiser": "muon", "augment": True, "class_balance": 0.45, "batch_size": 16},
     "paper": {"optimiser": "sgd", "augment": False, "class_balance": 0.0, "batch_size": 8},
 }
 DEFAULT_EPOCHS = {"fast": 60, "accurate": 30, "paper": 40}
