@@ -120,12 +120,11 @@ def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
 @contextmanager
 def exclusive(path: Path, wait: bool = False) -> Iterator[None]:
     """Keep other crrn commands off `path`. The system drops the lock if the process is killed."""
-    import getpass
     import tempfile
 
     import filelock
 
-    name = f"crrn-{short_hash(getpass.getuser(), str(path.resolve()))}.lock"
+    name = f"crrn-{short_hash(os.path.expanduser('~'), str(path.resolve()))}.lock"
     lock = filelock.FileLock(Path(tempfile.gettempdir(), name))
     try:
         lock.acquire(blocking=wait)

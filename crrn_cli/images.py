@@ -134,12 +134,20 @@ def _as_array(image: Image.Image) -> np.ndarray:
 
 def pack_colours(rgb: np.ndarray) -> np.ndarray:
     """(..., 3) bytes as 0xRRGGBB."""
-    wide = np.asarray(rgb).astype(np.uint32)
-    return wide[..., 0] << 16 | wide[..., 1] << 8 | wide[..., 2]
+    return (rgb[..., 0].astype(np.uint32) << 8 | rgb[..., 1].astype(np.uint8)) << 8 | rgb[..., 2].astype(np.uint8)
 
 
 def unpack_colours(packed: np.ndarray) -> np.ndarray:
     return (np.asarray(packed, np.uint32)[..., None] >> np.array([16, 8, 0], np.uint32) & 255).astype(np.uint8)
+
+
+def _with_alpha(values: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """Paint programs may save one flat colour, with the shape in its alpha alone."""
+    if alpha.all() or (values != values[0, 0]).any():
+        return values
+    painted = np.zeros_like(values)
+    painted[alpha > 127] = values[0, 0] if values[0, 0].any() else 255
+    return painted
 
 
 def read_mask(source: Path | Embedded) -> Mask:
@@ -157,6 +165,8 @@ def read_mask(source: Path | Embedded) -> Mask:
             values = np.asarray(image)
         else:
             values = np.asarray(image.convert("L" if image.mode == "1" else "RGB"))
+        if image.mode in ("LA", "RGBA"):
+            values = _with_alpha(values, np.asarray(image.getchannel("A")))
     if values.ndim == 3 and (values[..., 0] == values[..., 1]).all() and (values[..., 0] == values[..., 2]).all():
         values = values[..., 0]
     is_colour = values.ndim == 3

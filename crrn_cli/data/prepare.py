@@ -82,6 +82,8 @@ def _write(annotations: Annotations, source: Source, recipe: Recipe, out: Path, 
             raise CrrnError(f"{source.root}: no pixel has a class. Check the labels, and any --void or ignore.")
         settle_splits(writer.entries, kept, recipe, findings)
         writer.finish(recipe.name, classes, sizing, recipe.benchmark, recipe.citation)
+    if np.count_nonzero(sum(entry.class_pixels for entry in writer.entries)) == 1:
+        findings.notes.append("Only one class has pixels, so a model would have nothing to tell apart.")
     if recipe.images and len(kept) != recipe.images:
         findings.notes.append(f"{len(kept):,} images, where the full set has {recipe.images:,}: scores will differ.")
     return sizing

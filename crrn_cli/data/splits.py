@@ -105,11 +105,10 @@ def settle_splits(entries: list[Entry], samples: list[Sample], recipe: Recipe, f
             entry.split = sample.split or decided.get(entry.digest) or ("test" if held_out else "train")
 
     by_model = [entry for entry, sample in zip(entries, samples, strict=True) if sample.is_model_labelled]
-    for entry in by_model:
-        entry.split, entry.fold = "train", 0
-    held = {entry.digest for entry in entries if entry.split != "train"}
-    for entry in by_model:
-        entry.split = "unused" if entry.digest in held else "train"
+    labelled = {entry.digest for entry, sample in zip(entries, samples, strict=True) if not sample.is_model_labelled}
+    for entry in by_model:  # a model's guess yields to the user's own labels for the same photo
+        entry.split, entry.fold = "unused" if entry.digest in labelled else "train", 0
+    held = {entry.digest for entry in entries if entry.split in ("val", "test")}
     if by_model:
         findings.notes.append(f"{len(by_model)} annotations are model-labelled and uncorrected, so none is held out.")
     if twins := [entry.name for entry in entries if entry.split == "train" and entry.digest in held]:

@@ -77,7 +77,8 @@ class Store:
 
     def _table(self, name: str, columns: int | None = None) -> Any:
         table = self._file[name]
-        if table.shape[1:] != ((columns,) if columns else ()) or len(table) > MAX_IMAGES or table.dtype.itemsize > 8:
+        is_too_large = len(table) > MAX_IMAGES or table.nbytes > self.path.stat().st_size
+        if table.shape[1:] != ((columns,) if columns else ()) or is_too_large:
             raise ValueError(f"{name} has the wrong shape")
         return table.asstr()[:] if h5py.check_string_dtype(table.dtype) else table[:]
 
@@ -110,7 +111,8 @@ class Store:
         if fold:
             if fold not in self.folds:
                 raise CrrnError(f"{self.path}: has no fold {fold}. Its recipe makes {self.folds.max()} folds.")
-            self.splits = np.where(self.folds == fold, "test", "train").astype(object)
+            self.splits[self.folds > 0] = "train"
+            self.splits[self.folds == fold] = "test"
         self.splits[(self.splits == "train") & (hash_fraction(self.digests, 1) < holdout)] = "val"
 
     def indices(self, split: str) -> np.ndarray:

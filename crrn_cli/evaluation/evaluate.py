@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
+import cv2
 import numpy as np
 
 from crrn_cli.classes import VOID, ClassTable
@@ -37,7 +38,7 @@ def model_predictor(labeler: Labeler, store: Store) -> Predictor:
 
     def predict(index: int) -> np.ndarray:
         height, width = store.sizes[index].tolist()
-        return lookup[upsample_argmax(labeler.logits(store.photo(index), (height, width)), (height, width))]
+        return cv2.LUT(upsample_argmax(labeler.logits(store.photo(index), (height, width)), (height, width)), lookup)
 
     return predict
 

@@ -43,12 +43,17 @@ def upsample_argmax(logits: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def _fill(ids: np.ndarray, wide: np.ndarray, above: np.ndarray, fraction: np.ndarray, found: np.ndarray) -> None:
-    winners = found[_winners(wide)]
+    winners = found.take(_winners(wide))
     np.take(winners, above, axis=0, out=ids, mode="clip")
     starts = np.searchsorted(above, np.arange(len(winners)))  # band b is the pixel rows starts[b]:starts[b + 1]
     lengths = np.diff(starts)
-    band, column = np.nonzero((winners[:-1] != winners[1:]) & (lengths > 0)[:, None])
+    width = ids.shape[1]
+    crossings = np.flatnonzero((winners[:-1] != winners[1:]) & (lengths > 0)[:, None])
+    band, column = np.divmod(crossings, width)
     # Short bands repeat their last row, so that all have one length.
-    row = np.minimum(starts[band] + np.arange(lengths.max())[:, None], starts[band + 1] - 1)  # (length, n)
-    upper, lower = wide[:, None, band, column], wide[:, None, band + 1, column]
-    ids[row, column] = found[_winners(upper + (lower - upper) * fraction[row])]
+    rows = np.minimum(starts[:-1] + np.arange(lengths.max())[:, None], starts[1:] - 1)  # (length, bands)
+    flat = wide.reshape(len(wide), 1, -1)
+    upper = flat.take(crossings, 2)
+    scores = (flat.take(crossings + width, 2) - upper) * fraction[rows].take(band, 1)  # (found, length, crossings)
+    scores += upper
+    ids.put((rows * width).take(band, 1) + column, found.take(_winners(scores)))

@@ -43,12 +43,13 @@ def _frames(path: Path, source: InputContainer, output: OutputContainer) -> Iter
     video, sound = source.streams.video[0], next(iter(source.streams.audio), None)
     is_copied = sound is not None and sound.codec_context.name in BROWSER_SOUND
     track = sound and (output.add_stream_from_template(sound) if is_copied else output.add_stream("aac", 48000))
-    packets, seen = source.demux([video, sound] if sound else [video]), 0
+    packets, seen, end = source.demux([video, sound] if sound else [video]), 0, 0
     while True:
         with reading(path, "a video"):
             if (packet := next(packets, None)) is None:
                 break
-            seen += packet.stream is video and packet.size > 0
+            if packet.stream is video and packet.size:
+                seen, end = seen + 1, max(end, (packet.pts or 0) + 2 * (packet.duration or 0))
             frames = [] if packet.stream is sound and is_copied else packet.decode()
         for frame in frames:
             if isinstance(frame, av.VideoFrame):
@@ -60,7 +61,8 @@ def _frames(path: Path, source: InputContainer, output: OutputContainer) -> Iter
             output.mux(packet)
     if track and not is_copied:
         output.mux(track.encode(None))
-    if seen < video.frames and "mp4" in source.format.name:
+    # A trimmed clip also has fewer frames than its header counts, but it lasts as long as that says.
+    if "mp4" in source.format.name and seen < video.frames and end < (video.duration or 0):
         raise CrrnError(f"{path}: ends after {seen} of its {video.frames} frames. Copy it again.")
 
 
@@ -80,6 +82,13 @@ def _overlays(labeler: Labeler, frames: Iterator[av.VideoFrame]) -> Iterator[tup
 
 def label_video(labeler: Labeler, job: Job, reporter: Reporter) -> int:
     """Write H.264 with the source's timing and sound, and return the number of frames."""
+    try:
+        return _transcode(labeler, job, reporter)
+    except av.FFmpegError as error:
+        raise CrrnError(f"{job.input}: cannot be converted ({error.strerror}). Save it again as H.264.") from error
+
+
+def _transcode(labeler: Labeler, job: Job, reporter: Reporter) -> int:
     count = 0
     with _open(job.input) as source, whole_file(job.targets["overlay"]) as scratch:
         video = source.streams.video[0]

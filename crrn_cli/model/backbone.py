@@ -1,5 +1,6 @@
 """A pretrained timm model as a source of features at stride 16."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ PATCH_TAPS = (-3, -1)  # a transformer's middle layers locate things better than
 
 def _create(name: str, grid: tuple[int, int], **options: Any) -> tuple[Any, tuple[int, int]]:
     """The feature extractor, and the input size at which it gives 2×2 cells for each block."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         import timm
     except ImportError:

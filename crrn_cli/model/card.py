@@ -57,6 +57,8 @@ class Card:
             )
             if len(card.log_prior) != len(card.classes) or not all(map(math.isfinite, card.log_prior)):
                 raise ValueError("its class priors are damaged")
+            if not all(isinstance(card.training.get(key, 0), int | float) for key in ("fold", "holdout")):
+                raise ValueError("its record of training is damaged")
             return card
 
 

@@ -9,7 +9,6 @@ class Architecture:
     widths: tuple[int, ...] = (32, 96, 160)  # the encoder's channels at strides 4, 8 and 16
     depths: tuple[int, ...] = (0, 0, 2)  # residual convolutions at each of those strides
     decoder: int = 64
-    output_stride: int = 8
     backbone: str | None = None  # a timm model, whose features join the encoder's at stride 16
     hidden: int = 64  # units per direction
     residual: str = "mlp"  # F: "mlp", "conv" or "none"
@@ -25,7 +24,6 @@ class Architecture:
             and len(self.widths) == len(self.depths) == 3
             and all(0 < width <= 4096 for width in (*self.widths, self.decoder, self.hidden))
             and all(0 <= depth <= 32 for depth in self.depths)
-            and self.output_stride in ((4, 8) if self.embedding == "conv" else (1,))
             and self.residual in ("mlp", "conv", "none")
             and self.sweeps in (1, 4)
             and self.neighbours in (4, 8)
@@ -51,5 +49,5 @@ PRESETS = {
     "accurate": Architecture(
         widths=(32, 64, 192), depths=(0, 0, 1), decoder=96, backbone="vit_small_patch14_dinov2.lvd142m"
     ),
-    "paper": Architecture(embedding="blocks", output_stride=1, hidden=256, residual="conv", merge="sum"),
+    "paper": Architecture(embedding="blocks", hidden=256, residual="conv", merge="sum"),
 }

@@ -20,21 +20,19 @@ class BlockReadout(nn.Module):
 
 
 class Decoder(nn.Module):
-    """Adds the context to the encoder's map at stride 16, then brings in the finer maps."""
+    """Adds the context to the encoder's map at stride 16, then brings in the map at stride 8."""
 
     def __init__(self, design: Architecture, classes: int) -> None:
         super().__init__()
-        self.levels = [1] if design.output_stride == 8 else [1, 0]
-        widths = [design.widths[2], *[design.decoder] * len(self.levels)]
-        self.context = conv_norm(design.sweeps * design.hidden, widths[0], 1)
-        self.mix = conv_norm(widths[0], widths[0], 1)
-        self.narrow = nn.ModuleList(conv_norm(width, design.decoder, 1) for width in widths[:-1])
-        self.skips = nn.ModuleList(conv_norm(design.widths[level], design.decoder, 1) for level in self.levels)
+        _, fine, coarse = design.widths
+        self.context = conv_norm(design.sweeps * design.hidden, coarse, 1)
+        self.mix = conv_norm(coarse, coarse, 1)
+        self.narrow = conv_norm(coarse, design.decoder, 1)
+        self.skip = conv_norm(fine, design.decoder, 1)
         self.head = nn.Conv2d(design.decoder, classes, 1)
 
     def forward(self, context: Tensor, maps: list[Tensor]) -> Tensor:
-        x = (resize(self.context(context), maps[2].shape[2:]) + maps[2]).relu_()
+        _, fine, coarse = maps
+        x = (resize(self.context(context), coarse.shape[2:]) + coarse).relu_()
         x = self.mix(x).add_(x).relu_()
-        for level, narrow, skip in zip(self.levels, self.narrow, self.skips, strict=True):
-            x = skip(maps[level]).add_(resize(narrow(x), maps[level].shape[2:])).relu_()
-        return self.head(x)
+        return self.head(self.skip(fine).add_(resize(self.narrow(x), fine.shape[2:])).relu_())

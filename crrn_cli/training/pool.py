@@ -10,7 +10,7 @@ from torch import Tensor
 from crrn_cli.data.blocks import SIDE
 from crrn_cli.data.store import Store
 
-HOST_BYTES = 1_200_000_000  # leaves training under 3 GB in all
+HOST_BYTES = 1_200_000_000  # keeps `fast` under 3 GB in all
 
 # Reads a run of the store's blocks as (n, cells, cells, channels): pixels, features or a teacher's answers.
 Layer = Callable[[int, int], np.ndarray]

@@ -72,6 +72,8 @@ def _train_rank(leaders_run: Run | None, started: float, eager: bool, reporter: 
         store.resplit(settings.fold, settings.holdout)
         if not store.class_pixels[store.indices("train")].any():
             raise CrrnError(f"{store.path}: no labelled training images. Add some, or prepare with --test-share 0.")
+        if settings.holdout and not len(store.indices("val")):
+            raise CrrnError(f"{store.path}: --holdout {settings.holdout} picks none of its few images. Raise it.")
         settings = settled(settings, store, ranks.device.type == "cuda", ranks.count)
         if ranks.leads:
             run.save_settings(settings)

@@ -1,8 +1,11 @@
+import os
+import re
 import struct
 import subprocess
 import sys
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -68,6 +71,23 @@ def test_an_ascii_locale_and_a_pipe_get_plain_text():
     assert process.returncode == 0, output
     assert "\x1b" not in output
     assert "\\u8349" in start("info", "in", "--json", env=plain).communicate()[0]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_a_terminal_gets_colour_unless_it_declines(no_color):
+    import pty
+
+    ours, theirs = pty.openpty()
+    process = start("export", "--help", env={"NO_COLOR": no_color, "TERM": "xterm"}, stdout=theirs)
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError):  # how Linux ends a terminal's output
+        while chunk := os.read(ours, 4096):
+            shown += chunk
+    process.communicate()
+    assert b"ONNX" in shown
+    assert bool(re.search(rb"\x1b\[[\d;]*3\d[;m]", shown)) != bool(no_color)
 
 
 def test_no_command_opens_a_connection(crrn):

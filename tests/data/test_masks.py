@@ -37,7 +37,9 @@ def test_ids_give_three_classes_however_they_are_saved(encode, options, names):
     assert data.names == NAMES if names else len(data.names) == 3
 
 
-@pytest.mark.parametrize("encode", [through(0, 0, 255), lambda labels: labels == 2])
+@pytest.mark.parametrize(
+    "encode", [through(0, 0, 255), lambda labels: labels == 2, through([0] * 4, [0] * 4, [0, 0, 0, 255])]
+)
 def test_black_and_white_are_two_classes(encode):
     data = prepared(mask_folder("in", encode=encode, names=None))
     assert data.names == ["background", "foreground"]

@@ -134,3 +134,6 @@ def test_a_models_own_masks_are_never_held_out(crrn, trained):
     crrn("label", "new", "--model", trained, "--out", "new")
     prepared("new")
     assert Store(Path("made.h5")).split_sizes() == {"train": 5}
+    save("new/test/0_mask.png", scene(0)[1], Labeler(trained).card.classes.palette)
+    splits = prepared("new").splits
+    assert (splits["0"], splits["8"]) == ("test", "unused")

@@ -32,7 +32,7 @@ def test_every_parameter_learns(name):
     for parameter in network.parameters():
         parameter.data += 0.01 * (parameter == 0)  # ResNets start their branches switched off
     logits = network(torch.rand(2, 3, 64, 96) * 255)
-    assert logits.shape == (2, 3, 64 // DESIGNS[name].output_stride, 96 // DESIGNS[name].output_stride)
+    assert logits.shape == ((2, 3, 64, 96) if name == "paper" else (2, 3, 8, 12))
     assert logits.isfinite().all()
     logits.square().sum().backward()
     assert [name for name, p in network.named_parameters() if p.grad is None or not p.grad.any()] == []
