@@ -6,6 +6,8 @@ python -m benchmarks.internals data/siftflow.h5
 import statistics
 import sys
 import time
+from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from benchmarks.training import training_parts
 from crrn_cli.data.store import Store
 from crrn_cli.model.card import Card
 from crrn_cli.model.config import PRESETS
+from crrn_cli.model.devices import autocast
 from crrn_cli.model.network import Network
 from crrn_cli.model.scan import Scan
 from crrn_cli.training.augment import assemble
@@ -27,15 +30,17 @@ from crrn_cli.training.start import State
 from crrn_cli.training.step import keep_freed_memory
 
 
-def scan_speed() -> None:
-    scan = Scan(3 * 32 * 32, PRESETS["paper"])
-    for batch in (1, DEFAULTS["paper"]["batch_size"]):
-        x = torch.randn(batch, 3 * 32 * 32, 8, 8)
-        fast, loop = (
-            milliseconds(lambda f=f, x=x: f(x).sum().backward(), 7)
-            for f in (lambda x: scan(x, (8, 8)), lambda x: literal_scan(scan, x))
-        )
-        print(f"Scan of {batch}, both ways: {fast:.1f} ms; block by block {loop:.0f} ms; {loop / fast:.1f} times")
+def scan_speed(batch: int, bfloat16: bool) -> None:
+    scan, x = Scan(3 * 32 * 32, PRESETS["paper"]), torch.randn(batch, 3 * 32 * 32, 8, 8)
+
+    def both_ways(forward: Callable[[], torch.Tensor]) -> None:
+        with autocast(x.device, bfloat16):
+            context = forward()
+        context.sum().backward()
+
+    fast = milliseconds(lambda: both_ways(lambda: scan(x, (8, 8))), 7)
+    loop = milliseconds(lambda: both_ways(lambda: literal_scan(scan, x)), 7)
+    print(f"Scan of {batch}, {bfloat16=}: {fast:.1f} ms; block by block {loop:.0f} ms; {loop / fast:.1f} times")
 
 
 def step_speed(store: Store, name: str, **options: object) -> None:
@@ -62,7 +67,8 @@ def step_speed(store: Store, name: str, **options: object) -> None:
 
 if __name__ == "__main__":
     keep_freed_memory()
-    scan_speed()
+    for case in product((1, DEFAULTS["paper"]["batch_size"]), (True, False)):
+        scan_speed(*case)
     data = Store(Path(sys.argv[1]))
     step_speed(data, "in memory")
     step_speed(data, "streamed", limit=0)

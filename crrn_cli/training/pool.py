@@ -77,5 +77,8 @@ class Pool:
             example = torch.from_numpy(layer(0, 1))
             tensors[name] = torch.empty(counts.sum(), *example.shape[1:], dtype=example.dtype, device=self.device)
             for part, run in zip(tensors[name].split([b - a for a, b in runs]), runs, strict=True):
-                part.copy_(torch.from_numpy(layer(*run)))
+                if part.is_cpu:  # torch's copy would start a second team of threads, and halve training's speed
+                    part.numpy()[:] = layer(*run)
+                else:
+                    part.copy_(torch.from_numpy(layer(*run)))
         return tensors, Layout(counts.cumsum() - counts - starts[:, 0] * shapes[:, 1] - starts[:, 1], shapes[:, 1])
