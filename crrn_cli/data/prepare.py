@@ -59,7 +59,7 @@ def prepare(recipe: Recipe, origin: Path | None, out: Path, reporter: Reporter =
 def _write(annotations: Annotations, source: Source, recipe: Recipe, out: Path, findings: Findings) -> Sizing:
     if not 0 < len(annotations.samples) <= MAX_IMAGES:
         findings.raise_problems()
-        missed = "".join(f"\n  {why}: {', '.join(names[:3])}" for why, names in findings.left_out.items())
+        missed = findings.left_out_examples()
         raise CrrnError(
             f"{source.root}: {len(annotations.samples)} labelled images found for {recipe.name}, and a dataset "
             f"needs 1 to {MAX_IMAGES:,}. Pass the folder or archive that holds both photos and labels.{missed}"
@@ -116,8 +116,9 @@ def _choose_sizing(samples: list[Sample], recipe: Recipe) -> Sizing:
     for sample in samples[:: max(1, len(samples) // 100)]:
         with suppress(CrrnError):  # reported when the image is read
             sizes.append(read_size(sample.image)[0])
-    height, width = sorted(sizes or [(TILE, TILE)], key=lambda size: size[1] / size[0])[len(sizes) // 2]
-    area = float(np.median([rows * columns for rows, columns in sizes or [(TILE, TILE)]]))
+    sizes = sizes or [(TILE, TILE)]
+    height, width = sorted(sizes, key=lambda size: size[1] / size[0])[len(sizes) // 2]
+    area = float(np.median([rows * columns for rows, columns in sizes]))
     if recipe.full_resolution:
         rows, columns = recipe.size or (TILE, TILE)
         return Sizing(rows, columns, "tiles")

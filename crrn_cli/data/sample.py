@@ -64,6 +64,10 @@ class Findings:
             else:
                 yield item, result
 
+    def left_out_examples(self) -> str:
+        """A line for each reason, to end a message with."""
+        return "".join(f"\n  {why}: {', '.join(names[:3])}" for why, names in self.left_out.items())
+
     def raise_problems(self) -> None:
         if self.problems:
             count = f"{len(self.problems)} problems" if len(self.problems) > 1 else "1 problem"

@@ -71,13 +71,17 @@ def _matches(stem: str, pattern: str) -> bool:
     return first <= stem <= last if is_range else fnmatchcase(stem, pattern)
 
 
+def _is_ranked(recipe: Recipe) -> bool:
+    return not recipe.test_names and bool(recipe.folds or recipe.seed is not None)
+
+
 def with_given_splits(samples: list[Sample], source: Source, recipe: Recipe, findings: Findings) -> list[Sample]:
     """Splits from the recipe, the folders or the lists. A sample without one keeps None."""
     stems = [PurePosixPath(sample.name).stem for sample in samples]
     given: list[str | None]
     if recipe.test_names:
         given = ["test" if any(_matches(stem, each) for each in recipe.test_names) else "train" for stem in stems]
-    elif recipe.folds or recipe.seed is not None:
+    elif _is_ranked(recipe):
         # Ranked by a seeded hash of the name: exact shares, and the same on every machine.
         order = np.argsort([short_hash(recipe.seed or 0, stem) for stem in stems], kind="stable")
         return [replace(samples[index], split=None) for index in order]
@@ -93,10 +97,9 @@ def with_given_splits(samples: list[Sample], source: Source, recipe: Recipe, fin
 
 def settle_splits(entries: list[Entry], samples: list[Sample], recipe: Recipe, findings: Findings) -> None:
     """Give every entry its split, now that the photos' digests are known."""
-    is_ranked = not recipe.test_names and bool(recipe.folds or recipe.seed is not None)
     decided = {entry.digest: sample.split for entry, sample in zip(entries, samples, strict=True) if sample.split}
     for rank, (entry, sample) in enumerate(zip(entries, samples, strict=True)):
-        if is_ranked:
+        if _is_ranked(recipe):
             entry.fold = rank % recipe.folds + 1 if recipe.folds else 0
             held_out = entry.fold == 1 if recipe.folds else rank < round(recipe.test_share * len(entries))
             entry.split = "test" if held_out else "train"

@@ -63,9 +63,9 @@ class Labeler:
         height, width = self.sizing.working_size(original or (rgb.shape[0], rgb.shape[1]))
         if height * width * self._scales[0] ** 2 > 1.1 * MAX_PIXELS:
             raise CrrnError("At the model's scale the photo is too large for tiles. Label it without --tiles.")
-        logits = self._at_size(rgb, (whole_blocks(height * self._scales[0]), whole_blocks(width * self._scales[0])))
+        logits = self._at_scale(rgb, (height, width), self._scales[0])
         for scale in self._scales[1:]:
-            coarser = self._at_size(rgb, (whole_blocks(height * scale), whole_blocks(width * scale)))
+            coarser = self._at_scale(rgb, (height, width), scale)
             for plane, other in zip(logits, coarser, strict=True):
                 plane += cv2.resize(other, plane.shape[::-1])
         if len(self._scales) > 1:
@@ -74,7 +74,8 @@ class Labeler:
             logits += self._shift
         return logits
 
-    def _at_size(self, rgb: np.ndarray, size: Size) -> np.ndarray:
+    def _at_scale(self, rgb: np.ndarray, working: Size, scale: float) -> np.ndarray:
+        size = (whole_blocks(working[0] * scale), whole_blocks(working[1] * scale))
         return blend_tiles(resize_photo(rgb, size), self.sizing.windows(size), self._predict)
 
     def _predict(self, image: np.ndarray) -> np.ndarray:

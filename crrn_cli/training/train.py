@@ -154,7 +154,9 @@ class _Trainer:
         if not self.settings.augment:
             return NO_AUGMENTATION
         if self.state.network.backbone:  # it sees one size only, and its features gain nothing from small pictures
-            return Augmentation(MAX_WORKING_SIDE if self.settings.finetune else 256, resolutions=((0, 1),))
+            return Augmentation(
+                MAX_WORKING_SIDE if self.settings.finetune else Augmentation.crop, resolutions=((0, 1),)
+            )
         return Augmentation()
 
     def provenance(self) -> dict[str, object]:

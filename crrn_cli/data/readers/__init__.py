@@ -47,7 +47,7 @@ def detect_format(source: Source) -> str:
         options = " or ".join(f"--format {name}" for name in found)
         raise CrrnError(f"{source.root}: holds annotations of more than one kind. Choose with {options}.")
     if not found:
-        unread = "".join(f"\n  {why}: {', '.join(names[:3])}" for why, names in findings.left_out.items())
+        unread = findings.left_out_examples()
         raise CrrnError(
             f"{source.root}: no photos with annotations found. crrn reads masks (such as images/a.jpg with "
             f"masks/a.png), LabelMe files and COCO files; docs/your-data.md shows each layout.{unread}"
