@@ -24,6 +24,11 @@ IMAGE_SUFFIXES = {
 # Only these decoders are tried: some of Pillow's others start outside programs.
 FORMATS = ("JPEG", "PNG", "HEIF", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 JPEG_QUALITY = 90
+TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT, 3: Image.Transpose.ROTATE_180, 4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE, 6: Image.Transpose.ROTATE_270, 7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}  # fmt: skip
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
@@ -76,15 +81,13 @@ def _orientation(image: Image.Image) -> int:
     return int(image.getexif().get(ExifTags.Base.Orientation) or 1)
 
 
-def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Apply an EXIF orientation, 1 to 8."""
-    if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
-        pixels = pixels[:, ::-1]
-    if orientation in (3, 4, 7, 8):
-        pixels = pixels[::-1]
-    return pixels
+def _turned(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(TURNS[orientation]) if orientation in TURNS else image
+
+
+def turn_upright(labels: np.ndarray, orientation: int) -> np.ndarray:
+    """Apply an EXIF orientation to uint8 (H, W)."""
+    return np.asarray(_turned(Image.fromarray(labels), orientation))
 
 
 def read_size(source: Path | Embedded) -> tuple[Size, int]:
@@ -110,17 +113,7 @@ def read_photo(source: Path | Embedded) -> np.ndarray:
             image = image.convert("RGBA")
         if image.mode != "RGB":
             image = image.convert("RGB")
-        if orientation != 1 and orientation in _TURNS:
-            image = image.transpose(_TURNS[orientation])
-        return _as_array(image)
-
-
-# Pillow turns three-channel pixels several times faster than NumPy does.
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT, 3: Image.Transpose.ROTATE_180, 4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE, 6: Image.Transpose.ROTATE_270, 7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}  # fmt: skip
+        return _as_array(_turned(image, orientation))
 
 
 def _as_array(image: Image.Image) -> np.ndarray:
@@ -154,7 +147,8 @@ def read_mask(source: Path | Embedded) -> Mask:
     """A mask's values, upright. Grey saved as RGB counts as grey, and one bit as 0 and 255."""
     with _opened(source) as image:
         image.load()
-        orientation, is_lossy = _orientation(image), image.format in ("JPEG", "MPO")
+        is_lossy = image.format in ("JPEG", "MPO")
+        image = _turned(image, _orientation(image))
         palette = None
         if image.mode in ("P", "PA"):
             entries = pack_colours(np.reshape(image.getpalette("RGB") or [], (-1, 3)))
@@ -176,7 +170,7 @@ def read_mask(source: Path | Embedded) -> Mask:
         raise CrrnError(f"{source}: holds fractions, not class ids. Save the mask with whole numbers.")
     elif values.dtype != np.uint8:
         values = values.astype(np.int32)
-    return Mask(np.ascontiguousarray(turn_upright(values, orientation)), is_colour, palette, is_lossy)
+    return Mask(np.ascontiguousarray(values), is_colour, palette, is_lossy)
 
 
 def resize_photo(rgb: np.ndarray, size: Size) -> np.ndarray:
