@@ -25,5 +25,4 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def autocast(device: torch.device, enabled: bool) -> torch.autocast:
-    # A CUDA graph cannot hold autocast's cache of cast weights.
-    return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=device.type != "cuda")
+    return torch.autocast(device.type, torch.bfloat16, enabled)
