@@ -20,7 +20,7 @@ import torch
 from PIL import Image
 
 from benchmarks.measure import WORK, milliseconds, process
-from benchmarks.peers import PEERS, build_peer
+from benchmarks.peers import PEERS, Yolo, build_peer
 from benchmarks.training import train_crrn, training_parts
 from crrn_cli.data.store import Store
 from crrn_cli.labeling.torch_runtime import TorchRuntime
@@ -52,9 +52,13 @@ def throughput(name: str, network: torch.nn.Module, store: Store, device: torch.
         return float([step(*sampler.next(next(numbers), 1)) for _ in range(10)][-1])  # the loss waits for the device
 
     training = 10 * batch / milliseconds(ten_steps, 5, warm_up=1)
-    runtime = TorchRuntime(network.eval(), Card(PRESETS["fast"], store.classes, store.sizing, (), store.name))
+    if isinstance(network, Yolo):
+        network.eval().fuse()
+    runtime = TorchRuntime(network, Card(PRESETS["fast"], store.classes, store.sizing, (), store.name))
     photos = np.stack([store.photo(index) for index in range(batch)])
-    one, many = (milliseconds(lambda part=part: runtime.run_batch(part), 20) for part in (photos[:1], photos))
+    one, many = (
+        milliseconds(lambda part=part: runtime.run_batch(part), 50, warm_up=6) for part in (photos[:1], photos)
+    )
     print(
         f"{name}: trains {1000 * training:.0f} and labels {1000 * batch / many:.0f} images/s; one in {one:.2f} ms",
         flush=True,
@@ -67,13 +71,15 @@ def main() -> None:
     parser.add_argument("--shrink", type=Path)
     parser.add_argument("--device", default="cuda", help="cpu rehearses the benchmark")
     parser.add_argument("--batch", type=int, default=64)
-    parser.add_argument("--seconds", type=int, default=120)
+    parser.add_argument("--seconds", type=int, default=60)
     arguments = parser.parse_args()
     if arguments.shrink:
         shrink(arguments.archive, arguments.shrink)
         return
     device, data = choose_device(arguments.device), WORK / "gpu.h5"
-    tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "cuda"], cwd=Path(__file__).parents[1])
+    root = Path(__file__).parents[1]
+    marked = [path for path in root.glob("tests/**/test_*.py") if "mark.cuda" in path.read_text()]
+    tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "cuda", *marked], cwd=root)
     process("crrn", "prepare", "siftflow", "--from", arguments.archive.resolve(), "--out", data)
     train_crrn(data, arguments.seconds, seed=0)
     store = Store(data)

@@ -1,6 +1,7 @@
 """Clocks, memory, and the folder where benchmarks work."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -38,10 +39,10 @@ class Process:
 
 
 def process(program: str, *arguments: object, repeats: int = 1) -> Process:
-    """The median of whole runs of a program that is installed beside this Python."""
-    runs = []
+    """The median of whole runs of a program, beside this Python or on the path."""
+    runs, found = [], shutil.which(program, path=Path(sys.executable).parent) or program
     for _ in range(repeats):
-        command = [sys.executable, "-c", LAUNCHER, str(Path(sys.executable).with_name(program)), *map(str, arguments)]
+        command = [sys.executable, "-c", LAUNCHER, found, *map(str, arguments)]
         ended = subprocess.run(command, cwd=WORK, capture_output=True, text=True)
         if ended.returncode:
             raise RuntimeError(ended.stderr)

@@ -11,41 +11,61 @@ import statistics
 from pathlib import Path
 
 from benchmarks.measure import WORK, process
+from crrn_cli.parallel import thread_map
 
-PUBLISHED = {"siftflow": "PA 84.0, CA 61.0"}  # Le et al., arXiv 1704.03594
+PUBLISHED = {
+    "siftflow": [
+        "CRRN, Le et al. 2017 | | 84.0 | 61.0 | ",
+        "DAG-RNN, pretrained, Shuai et al. 2016 | | 85.3 | 55.7 | ",
+    ],
+    "camvid": ["ENet, Paszke et al. 2016 | | | | 51.3", "FC-DenseNet103, Jégou et al. 2017 | | 91.5 | | 66.9"],
+}
+
+
+def scores_of(data: Path, name: str, options: str, seed: int) -> dict:
+    run = WORK / "paper" / f"{data.stem}-{name}-{seed}"
+    if not (kept := run / "scores.json").exists():
+        process("crrn", "train", data.resolve(), *options.split(), "--seed", seed, "--out", run, "--resume")
+        kept.write_text(process("crrn", "eval", run, "--json").output)
+    return json.loads(kept.read_text())
+
+
+def cell(values: list[float]) -> str:
+    return f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else "")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="+")
-    parser.add_argument("--steps", type=int, default=4000, help="for fast and the baselines")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=3, help="for fast and the baselines")
     parser.add_argument("--rows", nargs="*", help="only these")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at once")
     arguments = parser.parse_args()
-    equal = f"--steps {arguments.steps}"
+    equal = "--steps 3000 --batch-size 16"
     rows = {
         "paper": ("--preset paper --epochs 35", 1),
         "paper-adamw": ("--preset paper --epochs 35 --optimiser adamw --lr 0.0003", 1),
         "fast": (equal, arguments.seeds),
         "dag-rnn": (f"{equal} --no-residual", arguments.seeds),
         "fcn": (f"{equal} --no-recurrence", arguments.seeds),
-        "accurate": ("--preset accurate", 1),
+        "accurate": ("--preset accurate --finetune --batch-size 16", 1),
     }
+    rows = {name: rows[name] for name in arguments.rows or rows}
+    runs = [
+        (data, name, options, seed)
+        for data in arguments.data
+        for name, (options, seeds) in rows.items()
+        for seed in range(seeds)
+    ]
+    results = thread_map(lambda run: scores_of(*run), runs, arguments.jobs)
     print("| Dataset | Model | Seeds | PA | CA | mIoU |\n|---|---|---|---|---|---|")
     for data in arguments.data:
-        for name in arguments.rows or rows:
-            (options, seeds), scores = rows[name], []
-            for seed in range(seeds):
-                run = WORK / "paper" / f"{data.stem}-{name}-{arguments.steps}-{seed}"
-                process("crrn", "train", data.resolve(), *options.split(), "--seed", seed, "--out", run, "--resume")
-                scores.append(json.loads(process("crrn", "eval", run, "--json").output))
-            columns = ([100 * each[key] for each in scores] for key in ("pa", "ca", "miou"))
-            cells = (
-                f"{statistics.mean(c):.1f}" + (f" ± {statistics.stdev(c):.1f}" if seeds > 1 else "") for c in columns
-            )
+        for name, (_, seeds) in rows.items():
+            scores = [next(results) for _ in range(seeds)]
+            cells = (cell([100 * each[key] for each in scores]) for key in ("pa", "ca", "miou"))
             print(f"| {data.stem} | {name} | {seeds} | {' | '.join(cells)} |", flush=True)
-        if data.stem in PUBLISHED:
-            print(f"| {data.stem} | published: {PUBLISHED[data.stem]} | | | | |")
+        for line in PUBLISHED.get(data.stem, []):
+            print(f"| {data.stem} | published: {line} |")
 
 
 if __name__ == "__main__":

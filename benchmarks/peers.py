@@ -32,6 +32,9 @@ class Yolo(nn.Module):
     def forward(self, pixels: Tensor, *_: object) -> Tensor:
         return self.body(pixels / 255)
 
+    def fuse(self) -> None:
+        self.body.fuse(verbose=False)
+
     def save(self, path: Path, names: list[str]) -> None:
         """As a checkpoint that the `yolo` program reads."""
         self.body.names = dict(enumerate(names))

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from crrn_cli.limits import MAX_WORKING_SIDE
 
 BLOCK = 32  # pixels along one side of a block of the scan
@@ -48,6 +50,11 @@ class Sizing:
             legible = min(0.75 * min(self.size) / min(original), LONGEST_SIDE / max(original))
             scale = min(max(same_area, legible), LONGEST_SIDE / max(original))
         return whole_blocks(height * scale), whole_blocks(width * scale)
+
+    def views(self, working_sizes: np.ndarray) -> float:
+        """The length of an epoch over images of these sizes: each once, or as many tiles as cover them."""
+        tiles = (working_sizes.prod(1) / math.prod(self.size)).clip(1)
+        return float(tiles.sum() if self.mode == "tiles" else len(tiles))
 
     def windows(self, working: tuple[int, int], overlap: bool = True) -> list[tuple[slice, slice]]:
         """The views in which the network sees an image of that working size: one, or tiles."""

@@ -56,6 +56,10 @@ def train(
         str | None, _option(KNOWLEDGE, "The MODEL to start from, or none. On your own data: builtin.")
     ] = None,
     teacher: Annotated[str | None, _option(KNOWLEDGE, "A larger MODEL to learn from.")] = None,
+    live_teacher: Annotated[
+        bool | None,
+        _option(KNOWLEDGE, "Ask it about every crop. By default, on a GPU.", "--live-teacher/--cached-teacher"),
+    ] = None,
     unlabelled: Annotated[str | None, _option(KNOWLEDGE, "A folder of photos for the teacher to label.")] = None,
     backbone: Annotated[str | None, _option(KNOWLEDGE, "A timm model, in place of accurate's DINOv2.")] = None,
     backbone_file: Annotated[
@@ -63,7 +67,7 @@ def train(
     ] = None,
     finetune: Annotated[
         bool | None,
-        _option(KNOWLEDGE, "Train the backbone too. By default, on a GPU.", "--finetune/--frozen"),
+        _option(KNOWLEDGE, "Train the backbone too. By default, on a GPU or with ample --time.", "--finetune/--frozen"),
     ] = None,
     width: Annotated[float, _option(NETWORK, "Multiply the number of channels.")] = 1.0,
     residual: Annotated[bool, _option(NETWORK, "Without the residual component, it is a DAG-RNN.")] = True,

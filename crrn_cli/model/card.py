@@ -14,7 +14,7 @@ from crrn_cli.errors import check_version, reading
 from crrn_cli.model.config import Architecture
 from crrn_cli.sizing import Sizing
 
-VERSION = 1
+VERSION = 2
 CARD_KEY = "crrn"
 TRAINED_ON = "trained_on"  # the tensor of image digests
 MODEL_FILE = "a crrn model", "Pass a run's folder, a model file or builtin."

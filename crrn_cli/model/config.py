@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class Architecture:
+    """The defaults also fill in what an older model file does not say, so they must not change."""
+
     embedding: str = "conv"  # "conv": an encoder and a decoder; "blocks": vec(block) and a linear V
     widths: tuple[int, ...] = (32, 96, 160)  # the encoder's channels at strides 4, 8 and 16
     depths: tuple[int, ...] = (0, 0, 2)  # residual convolutions at each of those strides
     decoder: int = 64
+    refine: bool = False  # a residual convolution before the head
+    subpixels: int = 1  # logits along each side of the decoder's cells: 2 gives stride 4
     backbone: str | None = None  # a timm model, whose features join the encoder's at stride 16
     hidden: int = 64  # units per direction
     residual: str = "mlp"  # F: "mlp", "conv" or "none"
@@ -24,6 +28,7 @@ class Architecture:
             and len(self.widths) == len(self.depths) == 3
             and all(0 < width <= 4096 for width in (*self.widths, self.decoder, self.hidden))
             and all(0 <= depth <= 32 for depth in self.depths)
+            and self.subpixels in (1, 2)
             and self.residual in ("mlp", "conv", "none")
             and self.sweeps in (1, 4)
             and self.neighbours in (4, 8)
@@ -45,9 +50,9 @@ class Architecture:
 
 
 PRESETS = {
-    "fast": Architecture(),
+    "fast": Architecture(widths=(32, 64, 160), depths=(0, 1, 2), refine=True),
     "accurate": Architecture(
-        widths=(32, 64, 192), depths=(0, 0, 1), decoder=96, backbone="vit_small_patch14_dinov2.lvd142m"
+        widths=(32, 64, 192), depths=(0, 0, 1), decoder=96, refine=True, backbone="vit_small_patch14_dinov2.lvd142m"
     ),
     "paper": Architecture(embedding="blocks", hidden=256, residual="conv", merge="sum"),
 }

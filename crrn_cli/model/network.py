@@ -28,7 +28,7 @@ class Network(nn.Module):
     def forward(self, pixels: Tensor, grid: tuple[int, int] | None = None, features: Tensor | None = None) -> Tensor:
         """RGB from 0 to 255, (batch, 3, H, W), to logits (batch, classes, H / 8, W / 8).
 
-        The paper's readout gives logits for every pixel of the grid instead.
+        With `subpixels` the logits are finer, and the paper's readout gives them for every pixel of the grid.
 
         The scan runs on the model's own grid whatever the image's size, so one exported graph serves
         all sizes. Training passes the `grid` of its crops, and a frozen backbone's cached `features`.

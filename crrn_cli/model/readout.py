@@ -16,7 +16,9 @@ class BlockReadout(nn.Module):
         self.head = nn.Conv2d(design.sweeps * design.hidden, classes * BLOCK * BLOCK, 1)
 
     def forward(self, context: Tensor, maps: list[Tensor]) -> Tensor:
-        return functional.pixel_shuffle(self.head(context), BLOCK)
+        # As a plain product: a convolution with this many outputs takes twice as long to train on a CPU.
+        logits = functional.linear(context.permute(0, 2, 3, 1), self.head.weight.flatten(1), self.head.bias)
+        return functional.pixel_shuffle(logits.permute(0, 3, 1, 2), BLOCK)
 
 
 class Decoder(nn.Module):
@@ -29,10 +31,15 @@ class Decoder(nn.Module):
         self.mix = conv_norm(coarse, coarse, 1)
         self.narrow = conv_norm(coarse, design.decoder, 1)
         self.skip = conv_norm(fine, design.decoder, 1)
-        self.head = nn.Conv2d(design.decoder, classes, 1)
+        self.refine = conv_norm(design.decoder, design.decoder, 3) if design.refine else None
+        self.head = nn.Conv2d(design.decoder, classes * design.subpixels**2, 1)
+        self.subpixels = design.subpixels
 
     def forward(self, context: Tensor, maps: list[Tensor]) -> Tensor:
         _, fine, coarse = maps
         x = (resize(self.context(context), coarse.shape[2:]) + coarse).relu_()
         x = self.mix(x).add_(x).relu_()
-        return self.head(self.skip(fine).add_(resize(self.narrow(x), fine.shape[2:])).relu_())
+        x = self.skip(fine).add_(resize(self.narrow(x), fine.shape[2:])).relu_()
+        if self.refine:
+            x = self.refine(x).add_(x).relu_()
+        return functional.pixel_shuffle(self.head(x), self.subpixels) if self.subpixels > 1 else self.head(x)

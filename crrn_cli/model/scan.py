@@ -21,7 +21,7 @@ MIRRORS = [(1, 1), (1, -1), (-1, -1), (-1, 1)]  # south-east, south-west, north-
 
 
 class Wavefront(NamedTuple):
-    order: Tensor  # (sweeps * blocks,): the grid's blocks as each sweep meets them
+    order: Tensor  # (sweeps * blocks,): each sweep's copy of the grid, in the order that it meets the blocks
     restore: Tensor  # (blocks * sweeps,): back to the grid, with each block's sweeps side by side
     lengths: list[int]  # of the anti-diagonals
     links: list[Tensor]  # for each anti-diagonal: its blocks × the blocks of the two before it
@@ -41,7 +41,8 @@ def plan_wavefront(rows: int, columns: int, design: Architecture, device: torch.
     grid = np.arange(rows * columns).reshape(rows, columns)
     path = tuple(np.concatenate(diagonals).T)
     order = np.stack([grid[::down, ::right][path] for down, right in MIRRORS[: design.sweeps]])
-    restore = (order.argsort(1) + grid.size * np.arange(design.sweeps)[:, None]).T
+    copies = grid.size * np.arange(design.sweeps)[:, None]
+    order, restore = order + copies, (order.argsort(1) + copies).T
     with torch.inference_mode(False):  # the plan is cached, and training may use it next
         order_on, restore_on, *links_on = (
             torch.from_numpy(array).to(device) for array in (order.ravel(), restore.ravel(), *links)
@@ -67,8 +68,9 @@ class Scan(nn.Module):
     def forward(self, x: Tensor, grid: tuple[int, int]) -> Tensor:
         (rows, columns), sweeps, hidden = grid, self.design.sweeps, self.design.hidden
         plan = plan_wavefront(rows, columns, self.design, x.device)
-        x = x.flatten(2).permute(2, 0, 1).index_select(0, plan.order)  # (sweeps * blocks, batch, channels)
-        drive = torch.baddbmm(self.b, x.reshape(sweeps, -1, self.U.shape[1]), self.U)
+        x = x.flatten(2).permute(2, 0, 1).reshape(1, -1, self.U.shape[1])  # (1, blocks * batch, channels)
+        drive = torch.baddbmm(self.b, x.expand(sweeps, -1, -1), self.U)
+        drive = drive.reshape(sweeps * rows * columns, -1).index_select(0, plan.order)
         drive = drive.reshape(sweeps, rows * columns, -1)  # (sweeps, blocks, batch * hidden)
         context = self._sweep(drive, plan) if self.design.recurrent else drive.relu()
         context = context.reshape(sweeps * rows * columns, -1).index_select(0, plan.restore)
@@ -86,5 +88,6 @@ class Scan(nn.Module):
                 total = torch.baddbmm(total, predecessors.reshape(sweeps, -1, hidden), self.W)
             context = total.relu()
             contexts.append(context.reshape(sweeps, length, -1))
-            states.append(self.F(context).reshape(sweeps, length, -1))
+            if len(contexts) < len(plan.lengths):  # nothing reads the last state
+                states.append(self.F(context).reshape(sweeps, length, -1))
         return torch.cat(contexts, 1)

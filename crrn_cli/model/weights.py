@@ -70,8 +70,9 @@ def transfer(source: Network, source_card: Card, target: Network, target_card: C
         if name.startswith("readout.head."):
             rows, old_rows = new[name].chunk(len(matches)), old[name].chunk(len(source_card.classes))
             for row, match in zip(rows, matches, strict=True):
-                if match != VOID and row.shape == old_rows[match].shape:
-                    row.copy_(old_rows[match])
+                if match != VOID and row.shape[1:] == old_rows[match].shape[1:]:
+                    # A class has one row for each subpixel.
+                    row.copy_(old_rows[match] if len(row) == len(old_rows[match]) else old_rows[match].mean(0))
         elif new[name].shape == old[name].shape:
             new[name].copy_(old[name])
     if source.backbone and target.backbone and source.backbone.name == target.backbone.name:

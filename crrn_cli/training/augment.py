@@ -5,7 +5,7 @@ colours change. The device then makes the whole batch with one gather, and never
 """
 
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -24,16 +24,25 @@ Draw = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Augmentation:
+    """Zoom, colour and mixing grow as images repeat: a short run has too little time to learn from them."""
+
     crop: int = 256  # the longest side that a crop sees, in working pixels
-    zoom: float = 0.15  # the scale varies by up to this, in logarithms
-    colour: float = 0.2
+    zoom: float = 0.4  # the scale varies by up to this, in logarithms
+    colour: float = 0.4
+    mixing: float = 0.5  # the share of crops that get a box of another crop
+    mixing_from: float = 150  # epochs
     flip: bool = True
     # (progress, resolution): small pictures make the early steps cheap.
     resolutions: tuple[tuple[float, float], ...] = ((0.0, 0.5), (0.3, 0.67), (0.6, 1.0))
     rare_share: float = 0.15  # images with a class in under this share of the images are drawn more often
 
 
-NO_AUGMENTATION = Augmentation(MAX_WORKING_SIDE, 0, 0, False, ((0, 1),), 0)
+NO_AUGMENTATION = Augmentation(MAX_WORKING_SIDE, 0, 0, 0, 0, False, ((0, 1),), 0)
+# A backbone sees one size only, so it gains nothing from small pictures. One that runs needs whole images.
+FINETUNING = Augmentation(MAX_WORKING_SIDE, resolutions=((0, 1),))
+LIVE_TEACHING = replace(FINETUNING, mixing_from=0)
+FROZEN = replace(LIVE_TEACHING, crop=Augmentation.crop)
+FIRST_STRENGTH, FULL_STRENGTH_EPOCH = 0.4, 50
 SMALLEST_CROP = 64  # a single block would have nothing to scan
 
 
@@ -60,6 +69,7 @@ class Sampler:
         self.pool, self.sizing, self.augmentation = pool, sizing, augmentation
         self.batch, self.seed, self.rank, self.ranks = batch, seed, rank, ranks
         self._view = np.clip(sizing.size, SMALLEST_CROP, augmentation.crop)
+        self._views = sizing.views(pool.sizes)
         present = pool.class_pixels > 0
         boost = np.sqrt(augmentation.rare_share / present.mean(0).clip(1e-9)).clip(1, 5)
         self.repeats = (present * boost).max(1).clip(1)
@@ -96,12 +106,13 @@ class Sampler:
         images = np.array([self._epoch(at // len(self.pool))[at % len(self.pool)] for at in positions])
         sizes = self.pool.sizes[images]
         crop = [whole_blocks(max(side * resolution, SMALLEST_CROP)) for side in self._view]
-        extents = np.exp(random.uniform(-settings.zoom, settings.zoom, (count, 1))) * crop
+        epoch = step * self.ranks * count / self._views
+        strength = np.interp(epoch, (0, FULL_STRENGTH_EPOCH), (FIRST_STRENGTH, 1))
+        extents = np.exp(random.uniform(-1, 1, (count, 1)) * settings.zoom * strength) * crop
         extents *= np.sqrt(self._view.prod() / np.prod(crop))
         if self.sizing.mode == "stretch":
             extents *= sizes / self.sizing.size
-        # Pushed a little past the edges and back, so that borders are seen as often as the middle.
-        starts = random.uniform(-0.25, 1.25, (count, 2)).clip(0, 1) * (sizes - extents)
+        starts = _placed(random, (count, 2)) * (sizes - extents)
         flipped = settings.flip & (random.random((count, 1)) < 0.5)
         tensors, layout = self.pool.fetch(images, starts, starts + extents)
 
@@ -121,12 +132,35 @@ class Sampler:
                     draw[f"{name} {key} weight"] = (at - 0.5 - below).astype(np.float32)
                     taps = np.stack([below, below + 1])
                 draw[f"{name} {key}"] = _offsets(taps.clip(0, last).astype(np.int64), axis, cells, layout)
-        gain = np.exp(random.uniform(-1, 1, (count, 1, 1)) * settings.colour)
-        bias = 128 * (1 - gain) + random.uniform(-1, 1, (count, 1, 1)) * 100 * settings.colour
-        tint = np.exp(random.uniform(-1, 1, (count, 1, 3)) * settings.colour / 4)
-        draw["colours"] = (np.eye(4, 3) * gain * tint).astype(np.float32)
-        draw["bias"] = bias.astype(np.float32)
+        draw |= _colours(random, count, settings.colour * strength)
+        if settings.mixing and epoch >= settings.mixing_from:
+            draw |= _boxes(random, count, crop, settings.mixing)
         return tensors, {name: torch.from_numpy(values) for name, values in draw.items()}
+
+
+def _colours(random: np.random.Generator, count: int, amount: float) -> dict[str, np.ndarray]:
+    contrast, saturation, brightness = random.uniform(-amount, amount, (3, count, 1, 1))
+    tint = random.uniform(-amount, amount, (count, 1, 3)) / 4
+    grey = np.array([[1], [1], [1], [0]]) / 3
+    matrix = (grey + (np.eye(4, 3) - grey) * np.exp(saturation)) * np.exp(contrast + tint)
+    bias = 128 * (1 - np.exp(contrast)) + 100 * brightness
+    return {"colours": matrix.astype(np.float32), "bias": bias.astype(np.float32)}
+
+
+def _boxes(random: np.random.Generator, count: int, crop: list[int], share: float) -> dict[str, np.ndarray]:
+    """CutMix (Yun et al., 2019), in whole blocks of the store so that every layer is cut at the same place."""
+    boxes, chosen = {}, random.random((count, 1)) < share
+    for key, side in zip(("rows", "columns"), crop, strict=True):
+        along = (np.arange(side // SIDE) + 0.5) * SIDE / side
+        extent = random.uniform(0.4, 1, (count, 1))
+        start = _placed(random, (count, 1)) * (1 - extent)
+        boxes[f"box {key}"] = chosen & (start <= along) & (along < start + extent)
+    return boxes
+
+
+def _placed(random: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+    """From 0 to 1. Pushed a little past the edges and back, so that borders are seen as often as the middle."""
+    return random.uniform(-0.25, 1.25, shape).clip(0, 1)
 
 
 def _offsets(taps: np.ndarray, axis: int, cells: int, layout: Layout) -> np.ndarray:
@@ -137,13 +171,22 @@ def _offsets(taps: np.ndarray, axis: int, cells: int, layout: Layout) -> np.ndar
     return (layout.first_blocks[:, None] + block * layout.columns[:, None]) * cells**2 + within * cells
 
 
+def _mixed(values: Tensor, draw: Draw) -> Tensor:
+    """Fill each crop's box from the crop before it. `values` is (batch, H, W, ...), at any stride."""
+    if "box rows" not in draw:
+        return values
+    box = draw["box rows"][:, :, None, None, None] & draw["box columns"][:, None, None, :, None]
+    blocks = values.view(len(box), box.shape[1], values.shape[1] // box.shape[1], box.shape[3], -1)
+    return torch.where(box, blocks.roll(1, 0), blocks).view(values.shape)
+
+
 def _interpolate(blocks: Tensor, draw: Draw, name: str) -> Tensor:
     rows, columns = draw[f"{name} rows"], draw[f"{name} columns"]  # (2, batch, length)
     index = rows[:, None, :, :, None] + columns[None, :, :, None, :]  # (2, 2, batch, H, W)
     corners = blocks.flatten(0, 2).index_select(0, index.flatten()).unflatten(0, index.shape)
     across = torch.lerp(corners[0], corners[1], draw[f"{name} rows weight"][:, :, None, None].to(blocks.dtype))
     values = torch.lerp(across[0], across[1], draw[f"{name} columns weight"][:, None, :, None].to(blocks.dtype))
-    return values.float().permute(0, 3, 1, 2)
+    return _mixed(values, draw).float().permute(0, 3, 1, 2)
 
 
 def assemble(tensors: dict[str, Tensor], draw: Draw, dtype: torch.dtype = torch.float32) -> Batch:
@@ -151,8 +194,8 @@ def assemble(tensors: dict[str, Tensor], draw: Draw, dtype: torch.dtype = torch.
     index = draw["pixels rows"][:, :, None] + draw["pixels columns"][:, None, :]  # (batch, H, W)
     # Red, green, blue and label move together as one int32.
     packed = tensors["pixels"].view(torch.int32).flatten().index_select(0, index.flatten())
-    packed = packed.view(torch.uint8).view(*index.shape, 4)
-    labels = packed[..., 3] | (draw["outside rows"][:, :, None] | draw["outside columns"][:, None, :])
+    packed = _mixed(packed.view(index.shape), draw).view(torch.uint8).view(*index.shape, 4)
+    labels = packed[..., 3] | _mixed(draw["outside rows"][:, :, None] | draw["outside columns"][:, None, :], draw)
     # A 4×3 matrix tints the pixels and drops the label, faster than slicing alone would.
     rgb = torch.bmm(packed.flatten(1, 2).to(dtype), draw["colours"].to(dtype)).add_(draw["bias"].to(dtype))
     extras = (_interpolate(tensors[name], draw, name) if name in tensors else None for name in ("features", "teacher"))

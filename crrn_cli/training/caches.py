@@ -9,14 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crrn_cli.classes import VOID
 from crrn_cli.data.blocks import SIDE, to_blocks
 from crrn_cli.data.store import Store
-from crrn_cli.errors import CrrnError
 from crrn_cli.model.devices import autocast, has_fast_bfloat16
 from crrn_cli.model.layers import resize
-from crrn_cli.model.locate import locate_model
-from crrn_cli.model.weights import load_model
 from crrn_cli.progress import Reporter
 from crrn_cli.training.pool import Layer
 
@@ -24,18 +20,6 @@ BATCH = 8
 TEACHER_CELLS = 2  # for each block's side: stride 8
 
 Function = Callable[[Tensor], Tensor]  # pixels (batch, 3, H, W) to maps (batch, channels, rows, columns)
-
-
-def teacher_function(model: str, store: Store, device: torch.device) -> Function:
-    """The teacher's probabilities for the store's classes, which are matched by name."""
-    network, card = load_model(locate_model(model))
-    ids = store.classes.ids_in(card.classes)[: len(store.classes)]
-    if unknown := [name for name, id_ in zip(store.classes.names, ids, strict=True) if id_ == VOID]:
-        raise CrrnError(
-            f"--teacher {model}: does not know {', '.join(unknown[:8])}. Train a teacher on this data first."
-        )
-    network, index = network.to(device), torch.tensor(ids.tolist(), device=device)
-    return lambda pixels: network(pixels)[:, index].float().softmax(1)
 
 
 def _views(store: Store, indices: np.ndarray) -> Iterator[tuple[int, np.ndarray, tuple[slice, slice]]]:

@@ -9,7 +9,7 @@ from crrn_cli.model.layers import resize
 
 LARGEST_WEIGHT = 10
 DICE = 1.0  # its weight beside cross-entropy, wherever classes are balanced
-TEACHER_SHARE = 0.5  # of the loss
+TEACHER_SHARE = 0.7  # of the loss
 
 
 def class_weights(pixels: np.ndarray, power: float) -> np.ndarray:
@@ -48,15 +48,19 @@ class Loss(nn.Module):
             loss = loss + self.dice * self._dice(log_probabilities.exp(), picked.exp(), votes, is_labelled.float())
         if teacher is None:
             return loss
-        # The teacher's answers are class-balanced already, and cover void and unlabelled pixels.
-        soft = -(resize(teacher, (rows, columns)).permute(0, 2, 3, 1) * log_probabilities).sum(3).mean()
+        # The teacher's answers cover void and unlabelled pixels too.
+        teacher = resize(teacher, (rows, columns)).permute(0, 2, 3, 1)
+        weights = teacher @ self.weights[: self.classes]
+        soft = -((teacher * log_probabilities).sum(3) * weights).sum() / weights.sum()
         return (1 - TEACHER_SHARE) * loss + TEACHER_SHARE * soft
 
     def _dice(self, probabilities: Tensor, picked: Tensor, votes: Tensor, is_labelled: Tensor) -> Tensor:
         """One minus the soft Dice score, averaged over the batch's classes. Unlike weights, it punishes excess."""
 
         def by_class(values: Tensor) -> Tensor:
-            return values.new_zeros(self.classes).index_add(0, votes.flatten(), values.flatten())
+            # Row by row first, or a GPU's threads would queue for the few sums.
+            sums = values.new_zeros(*votes.shape[:2], self.classes)
+            return sums.scatter_add(2, votes.flatten(2), values.flatten(2)).sum((0, 1))
 
         labelled, shared = by_class(is_labelled), by_class(picked * is_labelled)
         predicted = is_labelled.sum(3).flatten() @ probabilities.flatten(0, 2)

@@ -15,11 +15,12 @@ from crrn_cli.images import is_image, read_photo, resize_photo
 from crrn_cli.progress import Reporter
 from crrn_cli.stamps import read_stamp
 from crrn_cli.training.budget import Budget
-from crrn_cli.training.caches import TEACHER_CELLS, Function, cache_layer, teacher_function
+from crrn_cli.training.caches import TEACHER_CELLS, Function, cache_layer
 from crrn_cli.training.pool import Pool
 from crrn_cli.training.ranks import Ranks
 from crrn_cli.training.settings import Settings
 from crrn_cli.training.start import State
+from crrn_cli.training.teacher import Teacher
 
 CACHING_SHARE = 0.6  # of the time left: more images would leave too little to learn from them
 
@@ -71,12 +72,8 @@ def gather(
         state.trained_on = np.union1d(state.trained_on, store.digests)
     indices = store.indices("train")
     jobs: dict[str, tuple[str, Function, int]] = {}
-    if settings.teacher:
-        jobs["teacher"] = (
-            "Asking the teacher",
-            teacher_function(settings.teacher, store, ranks.device),
-            TEACHER_CELLS,
-        )
+    if settings.teacher and not settings.live_teacher:
+        jobs["teacher"] = ("Asking the teacher", Teacher(settings.teacher, store.classes, ranks.device), TEACHER_CELLS)
     if state.network.backbone and not settings.finetune:
         jobs["features"] = ("Caching features", state.network.backbone, 1)
     layers = {}

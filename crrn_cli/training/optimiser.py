@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from crrn_cli.training.muon import Muon
+from crrn_cli.training.settings import BASE_RATES
 
-BASE_RATES = {"muon": 0.015, "adamw": 0.002, "sgd": 0.001}
-WEIGHT_DECAY = 0.05
+WEIGHT_DECAY = 0.1
 ADAM_BESIDE_MUON = 0.3  # of Muon's rate
-BACKBONE_RATE = 0.002  # of the base rate, so that fine-tuning keeps what was learned
+BACKBONE_RATE = 0.006  # of the base rate, so that fine-tuning keeps what was learned
 WARM_UP, HOLD = 0.03, 0.3
 
 
@@ -23,8 +23,18 @@ def rate_factor(optimiser: str, progress: float, epoch: float) -> float:
 class Optimiser:
     """Rates are tensors on the device, so that a captured CUDA graph sees them change."""
 
-    def __init__(self, network: nn.Module, kind: str, rate: float | None = None, bfloat16: bool = False) -> None:
-        named = {name: p for name, p in network.named_parameters() if p.requires_grad}
+    def __init__(
+        self,
+        network: nn.Module,
+        kind: str,
+        rate: float | None = None,
+        bfloat16: bool = False,
+        helper: nn.Module | None = None,
+    ) -> None:
+        """The `helper` learns beside the network, and its weights are kept with the optimiser's state."""
+        named = dict(network.named_parameters())  # frozen ones too: a checkpoint names them by their places
+        self._helpers = dict(helper.named_parameters("helper")) if helper else {}
+        named |= self._helpers
         device = next(iter(named.values())).device
         self.kind, rate = kind, rate or BASE_RATES[kind]
         self._rates: list[tuple[Tensor, float]] = []
@@ -78,7 +88,7 @@ class Optimiser:
             part.zero_grad()
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {
+        return self._helpers | {
             f"{number}.{index}.{key}": tensor
             for number, part in enumerate(self.parts)
             for index, state in part.state_dict()["state"].items()
@@ -88,6 +98,9 @@ class Optimiser:
     def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
         weights = [[p for group in part.param_groups for p in group["params"]] for part in self.parts]
         for name, tensor in tensors.items():
+            if name in self._helpers:
+                self._helpers[name].data.copy_(tensor)
+                continue
             number, index, key = name.split(".")
             weight = weights[int(number)][int(index)]
             # Fused kernels need a state in its weight's memory layout.

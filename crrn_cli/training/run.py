@@ -12,7 +12,7 @@ from crrn_cli.files import exclusive, read_json, remove_partials, write_json
 from crrn_cli.model.locate import RUNS, SETTINGS_NAME, WEIGHTS_NAME
 from crrn_cli.training.settings import Settings
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)

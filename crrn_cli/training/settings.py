@@ -10,12 +10,14 @@ from crrn_cli.model.config import PRESETS
 
 DEFAULTS: dict[str, dict[str, Any]] = {
     "fast": {"optimiser": "muon", "augment": True, "class_balance": 0.45, "batch_size": 16},
-    "accurate": {"optimiser": "muon", "augment": True, "class_balance": 0.45, "batch_size": 16},
+    "accurate": {"optimiser": "muon", "augment": True, "class_balance": 0.6, "batch_size": 16},
     "paper": {"optimiser": "sgd", "augment": False, "class_balance": 0.0, "batch_size": 8},
 }
 DEFAULT_EPOCHS = {"fast": 60, "accurate": 30, "paper": 40}
 FEWEST_STEPS, MOST_STEPS = 1000, 20_000  # of a default budget
-OPTIMISERS = ("muon", "adamw", "sgd")
+BASE_RATES = {"muon": 0.015, "adamw": 0.002, "sgd": 0.001}
+PRETRAINED_RATE = 0.5  # of the base rate, for a network with a backbone
+INIT_RATE = 0.25  # and for one that starts from a model, so that it keeps what that has learned
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Settings:
     # Where knowledge comes from, besides the labels
     init: str | None = None
     teacher: str | None = None
+    live_teacher: bool | None = None
     unlabelled: str | None = None
     backbone: str | None = None
     backbone_file: str | None = None
@@ -61,7 +64,7 @@ class Settings:
             "Give one budget: --time, --epochs or --steps.": len(budgets) <= 1,
             "A budget must be above 0.": all(0 < value < math.inf for value in budgets),
             f"--preset is one of {', '.join(PRESETS)}.": self.preset in PRESETS,
-            f"--optimiser is one of {', '.join(OPTIMISERS)}.": self.optimiser in (None, *OPTIMISERS),
+            f"--optimiser is one of {', '.join(BASE_RATES)}.": self.optimiser in (None, *BASE_RATES),
             "--sweeps is 1 or 4, and --neighbours 4 or 8.": self.sweeps in (1, 4) and self.neighbours in (4, 8),
             "--holdout is a share from 0 to 0.9.": 0 <= self.holdout <= 0.9,
             "--width lies between 0.25 and 8.": 0.25 <= self.width <= 8,
@@ -70,6 +73,7 @@ class Settings:
             "--class-balance lies between 0 and 1.": 0 <= (self.class_balance or 0) <= 1,
             "--seed and --fold must not be negative.": 0 <= self.seed < 2**63 and self.fold >= 0,
             "--unlabelled needs a --teacher to label the photos.": bool(self.teacher) or not self.unlabelled,
+            "--live-teacher needs a --teacher.": bool(self.teacher) or not self.live_teacher,
             "The paper preset has no --backbone or --width.": self.preset != "paper"
             or (not self.backbone and self.width == 1),
         }
@@ -77,12 +81,14 @@ class Settings:
             if not holds:
                 raise CrrnError(message)
 
+    @property
+    def backbone_name(self) -> str | None:
+        return self.backbone or PRESETS[self.preset].backbone
+
 
 def epoch_steps(settings: Settings, store: Store) -> float:
-    """An epoch shows each training image once, or as many tiles as cover them."""
-    areas = store.working_sizes[store.indices("train")].prod(1)
-    views = (areas / math.prod(store.sizing.size)).clip(1).sum() if store.sizing.mode == "tiles" else len(areas)
-    return float(views / ((settings.batch_size or 1) * settings.processes))
+    views = store.sizing.views(store.working_sizes[store.indices("train")])
+    return views / ((settings.batch_size or 1) * settings.processes)
 
 
 def settled(settings: Settings, store: Store, on_gpu: bool, processes: int) -> Settings:
@@ -93,15 +99,20 @@ def settled(settings: Settings, store: Store, on_gpu: bool, processes: int) -> S
             raise CrrnError(f"This run used {settings.processes} processes. Resume it with as many.")
         return settings
     defaults = DEFAULTS[settings.preset] | {
-        "finetune": on_gpu and bool(settings.backbone or PRESETS[settings.preset].backbone),
+        "live_teacher": on_gpu and bool(settings.teacher),
         "init": "builtin"
         if settings.preset == "fast" and settings.width == 1 and not settings.backbone and not store.is_benchmark
         else "none",
     }
     if on_gpu and settings.preset == "fast":
         defaults["batch_size"] = 64
+    elif settings.finetune and not on_gpu:
+        defaults["batch_size"] = 4  # there is time for few images, and they should make many steps
     chosen: dict[str, Any] = {key: value for key, value in defaults.items() if getattr(settings, key) is None}
     settings = replace(settings, **chosen, data_digest=store.digest, processes=processes)
+    if settings.learning_rate is None:
+        share = INIT_RATE if settings.init != "none" else PRETRAINED_RATE if settings.backbone_name else 1
+        settings = replace(settings, learning_rate=share * BASE_RATES[settings.optimiser or "muon"])
     if settings.seconds or settings.steps:
         return settings
     steps = math.ceil((settings.epochs or DEFAULT_EPOCHS[settings.preset]) * epoch_steps(settings, store))

@@ -18,6 +18,7 @@ from crrn_cli.sizing import Sizing
 from crrn_cli.training.settings import Settings
 
 PAPER_SIZING = Sizing(256, 256, "stretch")
+FEW_CLASSES = 16  # up to here, logits at stride 4 cost little
 
 
 @dataclass
@@ -34,7 +35,7 @@ class State:
     history: list[dict[str, float]] = field(default_factory=list)
 
 
-def _architecture(settings: Settings, source: Card | None) -> Architecture:
+def choose_architecture(settings: Settings, classes: int, source: Card | None = None) -> Architecture:
     """The preset's, unless `fast` continues a model: then that model's. Options change either."""
     design = source.architecture if source and settings.preset == "fast" else PRESETS[settings.preset]
     if settings.width != 1:
@@ -42,6 +43,7 @@ def _architecture(settings: Settings, source: Card | None) -> Architecture:
     changes = {"backbone": settings.backbone} if settings.backbone else {}
     return replace(
         design,
+        subpixels=2 if classes <= FEW_CLASSES and design.embedding == "conv" else 1,
         residual=design.residual if settings.residual else "none",
         recurrent=design.recurrent and settings.recurrence,
         sweeps=min(design.sweeps, settings.sweeps),
@@ -59,7 +61,7 @@ def first_state(settings: Settings, store: Store, reporter: Reporter) -> State:
         trained_on.append(read_trained_on(locate_model(settings.init)))
     if settings.teacher:
         trained_on.append(read_trained_on(locate_model(settings.teacher)))
-    design = _architecture(settings, source_card)
+    design = choose_architecture(settings, len(store.classes), source_card)
     if (settings.backbone_file or settings.finetune) and not design.backbone:
         raise CrrnError("--backbone-file and --finetune need a backbone. Add --preset accurate.")
     sizing = replace(PAPER_SIZING, scale=store.sizing.scale) if design.embedding == "blocks" else store.sizing

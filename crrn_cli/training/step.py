@@ -2,17 +2,18 @@
 
 import ctypes
 import platform
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from crrn_cli.model.devices import autocast
+from crrn_cli.model.replay import Replay
 from crrn_cli.sizing import BLOCK
 from crrn_cli.training.augment import Draw, assemble
 from crrn_cli.training.loss import Loss
 from crrn_cli.training.optimiser import Optimiser
-
-EAGER_STEPS = 3  # cuDNN, cuBLAS and the optimisers set themselves up in these, which a graph cannot hold
+from crrn_cli.training.teacher import LiveTeacher
 
 
 def keep_freed_memory() -> None:
@@ -25,10 +26,16 @@ def keep_freed_memory() -> None:
 
 class Step:
     def __init__(
-        self, network: nn.Module, loss: Loss, optimiser: Optimiser, device: torch.device, bfloat16: bool
+        self,
+        network: nn.Module,
+        loss: Loss,
+        optimiser: Optimiser,
+        device: torch.device,
+        bfloat16: bool,
+        teacher: LiveTeacher | None = None,
     ) -> None:
         self.network, self.loss, self.optimiser = network, loss.to(device), optimiser
-        self.device, self.bfloat16 = device, bfloat16
+        self.device, self.bfloat16, self.teacher = device, bfloat16, teacher
 
     def __call__(self, tensors: dict[str, Tensor], draw: Draw) -> Tensor:
         """The loss, still on the device."""
@@ -42,9 +49,12 @@ class Step:
     def run(self, tensors: dict[str, Tensor], draw: Draw) -> Tensor:
         batch = assemble(tensors, draw, torch.bfloat16 if self.bfloat16 else torch.float32)
         grid = (batch.pixels.shape[2] // BLOCK, batch.pixels.shape[3] // BLOCK)
+        predict = partial(self.network, batch.pixels, grid, batch.features)
         with autocast(self.device, self.bfloat16):
-            logits = self.network(batch.pixels, grid, batch.features)
-        loss = self.loss(logits, batch.labels, batch.teacher)
+            logits, answers, hint = (
+                self.teacher(batch.pixels, predict) if self.teacher else (predict(), batch.teacher, 0)
+            )
+        loss = self.loss(logits, batch.labels, answers) + hint
         loss.backward()
         self.optimiser.step()
         return loss.detach()
@@ -56,21 +66,6 @@ class GraphedStep(Step):
     _shapes: list[torch.Size] | None = None
 
     def __call__(self, tensors: dict[str, Tensor], draw: Draw) -> Tensor:
-        draw = self.send(draw)
         if (shapes := [values.shape for values in draw.values()]) != self._shapes:
-            self._shapes, self._steps, self._inputs = shapes, 0, draw
-            self._graph, self._stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        self._steps += 1
-        if self._steps <= EAGER_STEPS:
-            self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
-                loss = self.run(tensors, draw)
-            torch.cuda.current_stream().wait_stream(self._stream)
-            return loss
-        for name, values in draw.items():
-            self._inputs[name].copy_(values)
-        if self._steps == EAGER_STEPS + 1:
-            with torch.cuda.graph(self._graph, stream=self._stream):
-                self._loss = self.run(tensors, self._inputs)
-        self._graph.replay()
-        return self._loss.clone()
+            self._shapes, self._replay = shapes, Replay(partial(self.run, tensors), torch.cuda.Stream(self.device))
+        return self._replay(draw).clone()

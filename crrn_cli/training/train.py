@@ -17,15 +17,15 @@ from crrn_cli.evaluation.scores import percent
 from crrn_cli.files import write_bytes, write_json
 from crrn_cli.labeling.labeler import Labeler
 from crrn_cli.labeling.torch_runtime import TorchRuntime
-from crrn_cli.limits import MAX_WORKING_SIDE
 from crrn_cli.model.devices import has_fast_bfloat16
 from crrn_cli.model.export import export_onnx
 from crrn_cli.model.weights import save_model, signed
 from crrn_cli.progress import SILENT, Reporter
-from crrn_cli.training.augment import NO_AUGMENTATION, Augmentation, Sampler
+from crrn_cli.training.augment import FINETUNING, FROZEN, LIVE_TEACHING, NO_AUGMENTATION, Augmentation, Sampler
 from crrn_cli.training.board import Board
 from crrn_cli.training.budget import Budget
 from crrn_cli.training.checkpoint import load_checkpoint, save_checkpoint
+from crrn_cli.training.finetuning import pays_to_finetune
 from crrn_cli.training.loop import Loop
 from crrn_cli.training.loss import DICE, Loss, class_weights, log_prior
 from crrn_cli.training.material import gather
@@ -35,6 +35,7 @@ from crrn_cli.training.run import Run
 from crrn_cli.training.settings import Settings, epoch_steps, settled
 from crrn_cli.training.start import State, first_state
 from crrn_cli.training.step import GraphedStep, Step, keep_freed_memory
+from crrn_cli.training.teacher import LiveTeacher, Teacher
 
 VALIDATION_IMAGES = 200  # during training; `crrn eval --split val` scores them all
 # To export, save and exit: measured at about two thirds of this on two cores.
@@ -74,6 +75,8 @@ def _train_rank(leaders_run: Run | None, started: float, eager: bool, reporter: 
             raise CrrnError(f"{store.path}: no labelled training images. Add some, or prepare with --test-share 0.")
         if settings.holdout and not len(store.indices("val")):
             raise CrrnError(f"{store.path}: --holdout {settings.holdout} picks none of its few images. Raise it.")
+        if settings.finetune is None:
+            settings = replace(settings, finetune=ranks.share(pays_to_finetune(settings, store, ranks.device)))
         settings = settled(settings, store, ranks.device.type == "cuda", ranks.count)
         if ranks.leads:
             run.save_settings(settings)
@@ -102,8 +105,15 @@ class _Trainer:
         self.bfloat16 = has_fast_bfloat16(ranks.device) and not settings.float32
         network = state.network.to(ranks.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         if network.backbone:
-            network.backbone.requires_grad_(bool(settings.finetune))
-        self.optimiser = Optimiser(network, settings.optimiser or "muon", settings.learning_rate, self.bfloat16)
+            network.backbone.requires_grad_(False)
+            if settings.finetune:
+                network.backbone.unfreeze()
+        self.teacher = None
+        if settings.teacher and settings.live_teacher:
+            self.teacher = LiveTeacher(Teacher(settings.teacher, store.classes, ranks.device), network).to(ranks.device)
+        self.optimiser = Optimiser(
+            network, settings.optimiser or "muon", settings.learning_rate, self.bfloat16, self.teacher
+        )
         self.optimiser.load_state_dict(state.optimiser)
         self.parameters = sum(parameter.numel() for parameter in network.parameters())
         self.closing = budget.reserve = CLOSING_SECONDS + CLOSING_SECONDS_PER_MILLION * self.parameters / 1e6
@@ -135,6 +145,7 @@ class _Trainer:
             self.optimiser,
             ranks.device,
             self.bfloat16,
+            self.teacher,
         )
         Loop(
             state,
@@ -153,11 +164,9 @@ class _Trainer:
     def augmentation(self) -> Augmentation:
         if not self.settings.augment:
             return NO_AUGMENTATION
-        if self.state.network.backbone:  # it sees one size only, and its features gain nothing from small pictures
-            return Augmentation(
-                MAX_WORKING_SIDE if self.settings.finetune else Augmentation.crop, resolutions=((0, 1),)
-            )
-        return Augmentation()
+        if self.settings.finetune:
+            return FINETUNING
+        return LIVE_TEACHING if self.teacher else FROZEN if self.state.network.backbone else Augmentation()
 
     def provenance(self) -> dict[str, object]:
         """How the model was made, without any path: model files get shared."""
@@ -175,9 +184,8 @@ class _Trainer:
             return {}
         indices = indices[np.argsort(store.digests[indices])][:VALIDATION_IMAGES]
         self.ranks.share_statistics(network)
-        labeler = Labeler(TorchRuntime(network.eval(), self.state.card))
+        labeler = Labeler(TorchRuntime(network, self.state.card))
         scores, _ = evaluate(store, indices[self.ranks.rank :: self.ranks.count], model_predictor(labeler, store))
-        network.train()
         summary = replace(scores, confusion=self.ranks.total(scores.confusion)).summary()
         self.budget.reserve = self.closing + 1.2 * (time.monotonic() - began)
         figures = {key: summary[key] for key in ("pa", "ca", "miou", "pixels")}

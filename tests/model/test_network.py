@@ -18,6 +18,7 @@ from tests.support import NAMES, scene
 
 DESIGNS = PRESETS | {
     "no recurrence": replace(PRESETS["fast"], recurrent=False),
+    "subpixels": replace(PRESETS["fast"], subpixels=2),
     "convolutional backbone": replace(PRESETS["accurate"], backbone="resnet18"),
 }
 
@@ -32,7 +33,7 @@ def test_every_parameter_learns(name):
     for parameter in network.parameters():
         parameter.data += 0.01 * (parameter == 0)  # ResNets start their branches switched off
     logits = network(torch.rand(2, 3, 64, 96) * 255)
-    assert logits.shape == ((2, 3, 64, 96) if name == "paper" else (2, 3, 8, 12))
+    assert logits.shape == (2, 3, *{"paper": (64, 96), "subpixels": (16, 24)}.get(name, (8, 12)))
     assert logits.isfinite().all()
     logits.square().sum().backward()
     assert [name for name, p in network.named_parameters() if p.grad is None or not p.grad.any()] == []
@@ -76,12 +77,13 @@ def test_only_recurrence_carries_far_context(recurrent, solves):
     assert accuracy > 0.99 if solves else accuracy < 0.62
 
 
-def test_a_head_is_carried_over_by_class_name():
-    old_card, new_card = card_of(PRESETS["fast"]), card_of(PRESETS["fast"], ["boat", "Car", "sky"])
+@pytest.mark.parametrize(("name", "step"), [("fast", 1), ("subpixels", 2)])
+def test_a_head_is_carried_over_by_class_name(name, step):
+    old_card, new_card = card_of(PRESETS["fast"]), card_of(DESIGNS[name], ["boat", "Car", "sky"])
     old, new = build_network(old_card).eval(), build_network(new_card).eval()
     transfer(old, old_card, new, new_card)
     pixels = torch.rand(1, 3, 64, 96) * 255
-    torch.testing.assert_close(new(pixels)[:, 1:], old(pixels)[:, [2, 0]])
+    torch.testing.assert_close(new(pixels)[:, 1:, step - 1 :: step, ::step], old(pixels)[:, [2, 0]])
 
 
 def test_a_backbone_is_carried_over_to_another_size():

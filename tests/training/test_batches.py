@@ -51,7 +51,7 @@ def test_labels_and_cached_layers_stay_on_their_pixels_and_streaming_changes_not
         np.inf,
         SILENT,
     )
-    settings = Augmentation(colour=0)
+    settings = Augmentation(colour=0, mixing=1, mixing_from=4)
     resident, streamed = (sampler_of(store, settings, layers={"teacher": layer}, limit=limit) for limit in (None, 0))
     assert resident.pool.is_resident
     assert not streamed.pool.is_resident
@@ -61,6 +61,16 @@ def test_labels_and_cached_layers_stay_on_their_pixels_and_streaming_changes_not
         nearest = (batch.pixels[:, None] - torch.tensor(PAINT)[..., None, None]).abs().sum(2).argmin(1)
         assert (nearest == batch.labels)[batch.labels != 255].float().mean() > 0.99
         assert (torch.nn.functional.avg_pool2d(batch.pixels, 8) - batch.teacher).abs().mean() < 4
+
+
+def test_mixing_fills_a_box_from_another_crop(dataset):
+    plain, mixed = (
+        assemble(*sampler_of(Store(dataset), Augmentation(colour=0, mixing=share, mixing_from=0)).draw(0, 1)).pixels
+        for share in (0, 1)
+    )
+    kept, taken = (mixed == plain).all(1), (mixed == plain.roll(1, 0)).all(1)
+    assert (kept | taken).all()
+    assert 0.2 < taken.float().mean() < 0.8
 
 
 def test_an_all_void_batch_has_a_finite_loss():

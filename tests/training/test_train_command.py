@@ -1,7 +1,9 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,10 @@ from crrn_cli import Labeler
 from crrn_cli.data.store import Store
 from crrn_cli.model.card import read_card, read_trained_on
 from crrn_cli.model.weights import load_model
+from crrn_cli.training import finetuning
 from crrn_cli.training.run import Run
+from crrn_cli.training.settings import Settings
+from crrn_cli.training.step import Step
 from tests.support import mask_folder, save, scene, write
 
 
@@ -82,31 +87,48 @@ def test_presets_and_baselines_train_and_score(crrn, dataset, options, expected)
     assert crrn("eval", "--json").json["pixels"] > 0
 
 
+def random_backbone():
+    """The options that train on a small backbone without a download."""
+    safetensors.torch.save_file(timm.create_model("resnet10t").state_dict(), "backbone.safetensors")
+    return ["--backbone", "resnet10t", "--backbone-file", "backbone.safetensors"]
+
+
 @pytest.mark.parametrize("mode", ["--frozen", "--finetune"])
 def test_a_backbone_from_a_file_is_kept_inside_the_model(crrn, dataset, mode):
-    weights = timm.create_model("resnet10t").state_dict()
-    safetensors.torch.save_file(weights, "backbone.safetensors")
-    crrn(
-        "train",
-        dataset,
-        "--preset",
-        "accurate",
-        "--backbone",
-        "resnet10t",
-        "--backbone-file",
-        "backbone.safetensors",
-        mode,
-        "--steps",
-        30,
-        "--batch-size",
-        4,
-        "--out",
-        "a",
-    )
+    options = ["--preset", "accurate", *random_backbone(), mode]
+    crrn("train", dataset, *options, "--steps", 30, "--batch-size", 4, "--out", "a")
+    weights = safetensors.torch.load_file("backbone.safetensors")
     Path("backbone.safetensors").unlink()
     kept = load_model(Path("a/model.safetensors"))[0].backbone.model.state_dict()
-    assert torch.equal(kept["conv1.0.weight"], weights["conv1.0.weight"]) == (mode == "--frozen")
+    assert torch.equal(kept["conv1.0.weight"], weights["conv1.0.weight"])
+    assert torch.equal(kept["layer4.0.conv2.weight"], weights["layer4.0.conv2.weight"]) == (mode == "--frozen")
     assert crrn("eval", "a", "--json").json["pa"] > 0.7
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(None, False), (600, False), (1800, False), (3600, True)])
+def test_on_a_cpu_only_ample_time_goes_into_finetuning(dataset, monkeypatch, seconds, expected):
+    monkeypatch.setattr(finetuning, "_pass_seconds", lambda *_: 0.15)
+    settings = Settings(str(dataset), "accurate", seconds=seconds)
+    assert finetuning.pays_to_finetune(settings, Store(dataset), torch.device("cpu")) == expected
+
+
+def test_a_live_teachers_run_resumes_to_the_same_weights(crrn, dataset, monkeypatch):
+    options = ["--batch-size", 4, "--init", "none", "--steps", 6]
+    crrn("train", dataset, "--preset", "accurate", *random_backbone(), *options, "--out", "teacher")
+    options += ["--teacher", "teacher", "--live-teacher"]
+    crrn("train", dataset, *options, "--out", "whole")
+    run, steps = Step.run, count(1)
+
+    def interrupted(*arguments):
+        if next(steps) == 3:
+            signal.raise_signal(signal.SIGINT)
+        return run(*arguments)
+
+    monkeypatch.setattr(Step, "run", interrupted)
+    crrn("train", dataset, *options, "--out", "broken", status=130)
+    assert "extra.optimiser.helper.guess.weight" in safetensors.torch.load_file("broken/checkpoint.safetensors")
+    crrn("train", "--resume", "--out", "broken")
+    assert Labeler("broken").card.digest == Labeler("whole").card.digest
 
 
 def test_without_the_extra_the_message_gives_the_command(crrn, dataset, monkeypatch):
@@ -115,7 +137,8 @@ def test_without_the_extra_the_message_gives_the_command(crrn, dataset, monkeypa
     assert not Path("a").exists()
 
 
-def test_a_teacher_teaches_a_class_that_the_labels_lack(crrn, trained):
+@pytest.mark.parametrize("mode", ["--cached-teacher", "--live-teacher"])
+def test_a_teacher_teaches_a_class_that_the_labels_lack(crrn, trained, mode):
     mask_folder(
         "few",
         [100, 101],
@@ -129,6 +152,7 @@ def test_a_teacher_teaches_a_class_that_the_labels_lack(crrn, trained):
         "train",
         "--teacher",
         trained,
+        mode,
         "--unlabelled",
         "photos",
         "--init",
@@ -188,8 +212,11 @@ def test_wrong_usage_exits_with_2_and_starts_nothing(crrn, dataset, wrong):
 
 
 @pytest.mark.cuda
-def test_training_on_cuda(crrn, dataset):
-    crrn("train", dataset, "--steps", 200, "--device", "cuda")
+@pytest.mark.parametrize("preset", ["fast", "accurate"])
+def test_training_and_distilling_on_cuda(crrn, dataset, preset):
+    options = ["--preset", preset, *(random_backbone() if preset == "accurate" else [])]
+    crrn("train", dataset, *options, "--steps", 200, "--device", "cuda", "--out", "teacher")
+    crrn("train", dataset, "--teacher", "teacher", "--steps", 200, "--device", "cuda")
     assert crrn("eval", "--device", "cuda", "--json").json["pa"] > 0.9
 
 
