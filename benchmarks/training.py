@@ -64,7 +64,7 @@ def train_peer(name: str, store: Store, seconds: int, batch: int) -> dict:
         step(*sampler.next(count, progress))
         count += 1
     card = Card(PRESETS["fast"], store.classes, store.sizing, (0.0,) * len(store.classes), store.name)
-    labeler = Labeler(TorchRuntime(network.eval(), card))
+    labeler = Labeler(TorchRuntime(network, card))
     scores = evaluate(store, store.indices("test"), model_predictor(labeler, store))[0].summary()
     if name == "yolo":
         network.save(yolo_checkpoint(store.name), labeler.classes)
@@ -99,7 +99,9 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     keep_freed_memory()
-    store, results = Store(arguments.data), {"crrn fast": {}}
+    store = Store(arguments.data)
+    kept = WORK / f"training-{store.name}.json"  # so that a part can be measured again, and the plot keeps the rest
+    results = json.loads(kept.read_text()) if kept.exists() else {"crrn fast": {}}
     for seconds in arguments.seconds:
         seeds = range(arguments.seeds if seconds == arguments.seconds[-1] else 1)
         runs = results["crrn fast"][str(seconds)] = [
@@ -111,7 +113,7 @@ def main() -> None:
         results[PEERS[name]] = {
             str(s): [train_peer(name, store, s, arguments.peer_batch)] for s in arguments.peer_seconds
         }
-    (WORK / f"training-{store.name}.json").write_text(json.dumps(results))
+    kept.write_text(json.dumps(results))
     if arguments.plot:
         plot(results, store.name, arguments.plot)
 

@@ -1,5 +1,6 @@
 """crrn export"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,13 @@ from crrn_cli.cli.terminal import say, show
 from crrn_cli.errors import CrrnError
 
 
-def export(out: Annotated[Path, typer.Option(help="The ONNX file to write.")], model: options.Model = None) -> None:
+def export(
+    out: Annotated[Path, typer.Option(help="The ONNX file to write.")],
+    model: options.Model = None,
+    float32: Annotated[
+        bool, typer.Option("--float32", help="No 8-bit convolutions, for runtimes without them.")
+    ] = False,
+) -> None:
     """Write a model as one ONNX file that carries its classes and preprocessing."""
     from crrn_cli.files import check_suffix, write_bytes
     from crrn_cli.labeling.runtime import open_card, open_graph
@@ -19,11 +26,19 @@ def export(out: Annotated[Path, typer.Option(help="The ONNX file to write.")], m
     check_suffix(out, ".onnx")
     model = model or newest_model()
     say(f"Model: {model}")
-    graph = open_graph(locate_model(model), threads=1).path
+    path = locate_model(model)
+    if float32:
+        from crrn_cli.model.export import export_onnx
+        from crrn_cli.model.weights import load_model
+
+        network, card = load_model(path)
+        graph = export_onnx(network, replace(card, ranges={}))
+    else:
+        graph = open_graph(path, threads=1).path.read_bytes()
     if out.exists():
         try:
             open_card(out)
         except CrrnError:
             raise CrrnError(f"{out}: exists, and is not an export of crrn's. Choose another --out.") from None
-    write_bytes(out, graph.read_bytes())
+    write_bytes(out, graph)
     show(out)

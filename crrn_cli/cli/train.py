@@ -85,7 +85,7 @@ def train(
         int | None,
         typer.Option(min=1, help="Train on this many GPUs or CPU processes.", rich_help_panel=MACHINE),
     ] = None,
-    float32: Annotated[bool, _option(MACHINE, "No mixed precision.", "--float32")] = False,
+    float32: Annotated[bool, _option(MACHINE, "No mixed precision, and no 8-bit labeling.", "--float32")] = False,
     eager: Annotated[bool, _option(MACHINE, "No CUDA graphs.", "--eager")] = False,
 ) -> None:
     """Train a model. Ctrl-C saves, and --resume goes on."""

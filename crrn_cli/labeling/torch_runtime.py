@@ -13,6 +13,7 @@ from torch import nn
 from crrn_cli.errors import CrrnError
 from crrn_cli.model.card import Card
 from crrn_cli.model.export import FromBytes
+from crrn_cli.model.layers import ConvNorm
 from crrn_cli.model.replay import Replay
 
 KEPT_GRAPHS = 32  # one for each shape of batch
@@ -22,8 +23,8 @@ def _with_norms_folded(network: nn.Module) -> nn.Module:
     """A copy for inference, with fewer kernels to launch."""
     network = copy.deepcopy(network).eval()
     for module in list(network.modules()):
-        if type(module) is nn.Sequential and list(map(type, module)) == [nn.Conv2d, nn.BatchNorm2d]:
-            module[0], module[1] = nn.utils.fuse_conv_bn_eval(*module), nn.Identity()
+        if isinstance(module, ConvNorm):
+            module.fold()
     return network.to(memory_format=torch.channels_last)
 
 

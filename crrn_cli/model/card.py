@@ -19,6 +19,9 @@ CARD_KEY = "crrn"
 TRAINED_ON = "trained_on"  # the tensor of image digests
 MODEL_FILE = "a crrn model", "Pass a run's folder, a model file or builtin."
 
+# For each convolution that runs in 8 bits: the lowest and highest of its inputs, then of its outputs.
+Ranges = dict[str, tuple[float, ...]]
+
 
 @dataclass(frozen=True)
 class Card:
@@ -30,6 +33,7 @@ class Card:
     parameters: int = 0
     digest: str = ""  # of the weights: it ties an exported graph to them
     training: dict[str, Any] = field(default_factory=dict)
+    ranges: Ranges = field(default_factory=dict)
 
     def to_json(self) -> str:
         classes = {"classes": self.classes.names, "colours": list(map(format_colour, self.classes.colours))}
@@ -54,7 +58,10 @@ class Card:
                 int(stored["parameters"]),
                 str(stored["digest"]),
                 dict(stored["training"]),
+                {name: tuple(map(float, values)) for name, values in stored.get("ranges", {}).items()},
             )
+            if not all(-1e9 < a <= 0 <= b < 1e9 and -1e9 < c <= 0 <= d < 1e9 for a, b, c, d in card.ranges.values()):
+                raise ValueError("its ranges are damaged")
             if len(card.log_prior) != len(card.classes) or not all(map(math.isfinite, card.log_prior)):
                 raise ValueError("its class priors are damaged")
             if not all(isinstance(card.training.get(key, 0), int | float) for key in ("fold", "holdout")):

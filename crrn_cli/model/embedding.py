@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from crrn_cli.model.config import Architecture
-from crrn_cli.model.layers import conv_norm, resize
+from crrn_cli.model.layers import ConvNorm, resize
 from crrn_cli.sizing import BLOCK
 
 PATCH = 4
@@ -56,7 +56,7 @@ class Stage(nn.Module):
     def __init__(self, entry: nn.Module, width: int, depth: int) -> None:
         super().__init__()
         self.entry = entry
-        self.residuals = nn.ModuleList(conv_norm(width, width, 3) for _ in range(depth))
+        self.residuals = nn.ModuleList(ConvNorm(width, width, 3) for _ in range(depth))
 
     def forward(self, x: Tensor, extra: Tensor | None) -> Tensor:
         x = self.entry(x)
@@ -75,10 +75,10 @@ class ConvEmbedding(nn.Module):
         super().__init__()
         self.channels = design.widths[-1]
         entries: list[nn.Module] = [Stem(design.widths[0])]
-        entries += [conv_norm(a, b, 3, 2) for a, b in zip(design.widths, design.widths[1:], strict=False)]
+        entries += [ConvNorm(a, b, 3, 2) for a, b in zip(design.widths, design.widths[1:], strict=False)]
         self.stages = nn.ModuleList(map(Stage, entries, design.widths, design.depths))
         if backbone_channels:
-            self.adapter = conv_norm(backbone_channels, design.widths[2], 1)
+            self.adapter = ConvNorm(backbone_channels, design.widths[2], 1)
 
     def forward(self, image: Tensor, grid: tuple[int, int], features: Tensor | None) -> list[Tensor]:
         maps = [image]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from crrn_cli.model.card import CARD_KEY, Card
+from crrn_cli.model.int8 import quantise
 from crrn_cli.model.network import Network
 
 
@@ -44,6 +45,7 @@ def export_onnx(network: Network, card: Card) -> bytes:
             },
         )
     graph = onnx.load_from_string(file.getvalue())
+    quantise(graph.graph, card.ranges)
     onnx.helper.set_model_props(graph, {CARD_KEY: card.to_json()})
     graph.doc_string = (
         "image: uint8 RGB (batch, height, width, 3), sides in multiples of 32, near the size in the metadata. "

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from crrn_cli.model.config import Architecture
-from crrn_cli.model.layers import conv_norm, resize
+from crrn_cli.model.layers import ConvNorm, resize
 from crrn_cli.sizing import BLOCK
 
 
@@ -27,11 +27,11 @@ class Decoder(nn.Module):
     def __init__(self, design: Architecture, classes: int) -> None:
         super().__init__()
         _, fine, coarse = design.widths
-        self.context = conv_norm(design.sweeps * design.hidden, coarse, 1)
-        self.mix = conv_norm(coarse, coarse, 1)
-        self.narrow = conv_norm(coarse, design.decoder, 1)
-        self.skip = conv_norm(fine, design.decoder, 1)
-        self.refine = conv_norm(design.decoder, design.decoder, 3) if design.refine else None
+        self.context = ConvNorm(design.sweeps * design.hidden, coarse, 1)
+        self.mix = ConvNorm(coarse, coarse, 1)
+        self.narrow = ConvNorm(coarse, design.decoder, 1)
+        self.skip = ConvNorm(fine, design.decoder, 1)
+        self.refine = ConvNorm(design.decoder, design.decoder, 3) if design.refine else None
         self.head = nn.Conv2d(design.decoder, classes * design.subpixels**2, 1)
         self.subpixels = design.subpixels
 

@@ -1,7 +1,9 @@
 """A run, from its settings to its finished model."""
 
+import math
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -19,6 +21,7 @@ from crrn_cli.labeling.labeler import Labeler
 from crrn_cli.labeling.torch_runtime import TorchRuntime
 from crrn_cli.model.devices import has_fast_bfloat16
 from crrn_cli.model.export import export_onnx
+from crrn_cli.model.int8 import measure_ranges
 from crrn_cli.model.weights import save_model, signed
 from crrn_cli.progress import SILENT, Reporter
 from crrn_cli.training.augment import FINETUNING, FROZEN, LIVE_TEACHING, NO_AUGMENTATION, Augmentation, Sampler
@@ -38,6 +41,7 @@ from crrn_cli.training.step import GraphedStep, Step, keep_freed_memory
 from crrn_cli.training.teacher import LiveTeacher, Teacher
 
 VALIDATION_IMAGES = 200  # during training; `crrn eval --split val` scores them all
+MEASURED_PHOTOS = 32  # for the ranges of 8-bit convolutions
 # To export, save and exit: measured at about two thirds of this on two cores.
 CLOSING_SECONDS, CLOSING_SECONDS_PER_MILLION = 3.0, 0.2
 
@@ -206,10 +210,20 @@ class _Trainer:
         if self.board:
             self.board.log(self.state.history)
 
+    def sample_photos(self) -> Iterator[np.ndarray]:
+        """Views spread evenly over the training split."""
+        indices = self.store.indices("train")
+        for number, index in enumerate(indices[:: math.ceil(len(indices) / MEASURED_PHOTOS)]):
+            photo = self.store.photo(index)
+            windows = self.state.card.sizing.windows(photo.shape[:2])
+            yield from (photo[window] for window in windows[number % len(windows) :: math.ceil(len(windows) / 4)])
+
     def finish(self) -> None:
         state = self.state
         self.save()  # nothing is lost if the export is cut short
         card = signed(replace(state.card, training=state.card.training | {"steps": state.step}), state.network)
+        if not self.settings.float32:
+            card = replace(card, ranges=measure_ranges(state.network, self.sample_photos()))
         write_bytes(self.run.graph, export_onnx(state.network, card))
         save_model(self.run.weights, state.network, card, state.trained_on)
         self.run.checkpoint.unlink()

@@ -101,7 +101,7 @@ def test_batching_in_torch_changes_no_map(trained, device):
     photos = [scene(seed, (64, 96) if seed % 3 else (96, 64))[0] for seed in range(24)]
     batched = thread_map(Labeler(TorchRuntime(network.to(device), card)).label, photos, workers=8)
     alone = map(Labeler(trained).label, photos)
-    assert min((a == b).mean() for a, b in zip(batched, alone, strict=True)) > 0.998
+    assert min((a == b).mean() for a, b in zip(batched, alone, strict=True)) > 0.995
 
 
 def test_labeling_never_imports_torch():

@@ -1,9 +1,12 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
+from crrn_cli import Labeler
 from crrn_cli.classes import ClassTable
 from crrn_cli.files import write_bytes
 from crrn_cli.labeling.runtime import OnnxRuntime
@@ -11,6 +14,7 @@ from crrn_cli.labeling.torch_runtime import TorchRuntime
 from crrn_cli.model.card import Card
 from crrn_cli.model.config import PRESETS, Architecture
 from crrn_cli.model.export import export_onnx
+from crrn_cli.model.layers import ConvNorm
 from crrn_cli.model.network import Network
 from crrn_cli.model.weights import build_network, transfer
 from crrn_cli.sizing import Sizing
@@ -51,6 +55,21 @@ def test_the_exported_graph_agrees_at_several_sizes(name, tmp_path):
     for size in [(64, 96), (32, 32), (160, 64), (256, 320)]:
         image = scene(0, size)[0]
         np.testing.assert_allclose(graph(image), eager(image), atol=2e-3)
+
+
+def test_eight_bits_change_few_pixels(trained, crrn):
+    crrn("export", trained, "--out", "int8.onnx")
+    crrn("export", trained, "--float32", "--out", "float32.onnx")
+    counts = [
+        sum(node.op_type == "QLinearConv" for node in onnx.load(name).graph.node)
+        for name in ("int8.onnx", "float32.onnx")
+    ]
+    assert counts == [sum(isinstance(each, ConvNorm) for each in build_network(card_of(PRESETS["fast"])).modules()), 0]
+    shutil.copy(trained / "model.safetensors", "alone.safetensors")
+    rgb = scene(300)[0]
+    int8, float32, again = (Labeler(name).label(rgb) for name in ("int8.onnx", "float32.onnx", "alone.safetensors"))
+    assert (int8 == float32).mean() > 0.995
+    assert (int8 == again).all()
 
 
 @pytest.mark.parametrize(("recurrent", "solves"), [(True, True), (False, False)])
