@@ -64,7 +64,8 @@ def evaluate(
         predict = evaluation.mask_predictor(masks, card.classes if card else store.classes, store, indices)
     else:
         choices: dict[str, Any] = {"balance": balance, "flip": flip, "scales": options.parse_scales(scales)}
-        labeler = Labeler(str(model), device=device_for(device, len(indices)), threads=1, **choices)
+        path = locate_model(str(model))
+        labeler = Labeler(path, device=device_for(device, path, len(indices)), threads=1, **choices)
         predict = evaluation.model_predictor(labeler, store)
     with Terminal() as terminal:
         scores, accuracies = evaluation.evaluate(store, indices, predict, terminal)

@@ -58,7 +58,7 @@ def label(
     from crrn_cli.labeling.labeler import Labeler
     from crrn_cli.labeling.outputs import find_inputs, is_video, write_shares
     from crrn_cli.labeling.runtime import device_for
-    from crrn_cli.model.locate import newest_model
+    from crrn_cli.model.locate import locate_model, newest_model
 
     check_suffix(csv, ".csv")
     found = find_inputs(inputs, out)
@@ -67,7 +67,7 @@ def label(
     is_single = len(found) == 1 and not is_video(found[0][0])
     labeler = Labeler(
         model,
-        device=device_for(device, len(found)),
+        device=device_for(device, locate_model(model), len(found)),
         balance=balance,
         flip=flip,
         scales=options.parse_scales(scales),

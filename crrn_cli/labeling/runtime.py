@@ -18,7 +18,8 @@ import onnxruntime
 
 onnxruntime.disable_telemetry_events()
 
-GPU_WORTH = 500  # images: fewer are done before torch and CUDA have started
+# With fewer images or parameters, a CPU is done before torch and CUDA have started, or keeps up with the codecs.
+GPU_IMAGES, GPU_PARAMETERS = 500, 10_000_000
 
 
 class Runtime(Protocol):
@@ -79,9 +80,12 @@ def open_runtime(path: Path, device: str, threads: int | None) -> Runtime:
     return TorchRuntime(network.to(chosen), card)
 
 
-def device_for(device: str, images: int) -> str:
+def device_for(device: str, model: Path, images: int) -> str:
     """Settle "auto" without importing torch, unless a GPU is there and the job is worth it."""
-    return "cpu" if device == "auto" and not (images >= GPU_WORTH and shutil.which("nvidia-smi")) else device
+    if device != "auto":
+        return device
+    is_worth = images >= GPU_IMAGES and shutil.which("nvidia-smi") and open_card(model).parameters >= GPU_PARAMETERS
+    return "auto" if is_worth else "cpu"
 
 
 def open_card(path: Path) -> Card:

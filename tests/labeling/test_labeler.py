@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crrn_cli import CrrnError, Labeler
-from crrn_cli.labeling import upsample
+from crrn_cli.labeling import runtime, upsample
 from crrn_cli.labeling.labeler import confidence
 from crrn_cli.labeling.torch_runtime import TorchRuntime
 from crrn_cli.labeling.upsample import upsample_argmax
@@ -102,6 +102,14 @@ def test_batching_in_torch_changes_no_map(trained, device):
     batched = thread_map(Labeler(TorchRuntime(network.to(device), card)).label, photos, workers=8)
     alone = map(Labeler(trained).label, photos)
     assert min((a == b).mean() for a, b in zip(batched, alone, strict=True)) > 0.995
+
+
+@pytest.mark.parametrize(("images", "parameters", "expected"), [(5000, 1, "auto"), (5, 1, "cpu"), (5000, 10**7, "cpu")])
+def test_a_gpu_is_for_many_images_and_a_large_model(trained, monkeypatch, images, parameters, expected):
+    monkeypatch.setattr(runtime.shutil, "which", lambda name: name)
+    monkeypatch.setattr(runtime, "GPU_PARAMETERS", parameters)
+    assert runtime.device_for("auto", trained / "model.safetensors", images) == expected
+    assert runtime.device_for("cuda", trained / "model.safetensors", images) == "cuda"
 
 
 def test_labeling_never_imports_torch():
