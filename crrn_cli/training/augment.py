@@ -38,10 +38,10 @@ class Augmentation:
 
 
 NO_AUGMENTATION = Augmentation(MAX_WORKING_SIDE, 0, 0, 0, 0, False, ((0, 1),), 0)
-# A backbone sees one size only, so it gains nothing from small pictures. One that runs needs whole images.
-FINETUNING = Augmentation(MAX_WORKING_SIDE, resolutions=((0, 1),))
+CONTINUING = Augmentation(resolutions=((0, 1),))  # a network that has learned gains nothing from small pictures
+FINETUNING = replace(CONTINUING, crop=MAX_WORKING_SIDE)  # a backbone that runs sees whole images only
 LIVE_TEACHING = replace(FINETUNING, mixing_from=0)
-FROZEN = replace(LIVE_TEACHING, crop=Augmentation.crop)
+FROZEN = replace(CONTINUING, mixing_from=0)
 FIRST_STRENGTH, FULL_STRENGTH_EPOCH = 0.4, 50
 SMALLEST_CROP = 64  # a single block would have nothing to scan
 

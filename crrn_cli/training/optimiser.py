@@ -30,6 +30,7 @@ class Optimiser:
         rate: float | None = None,
         bfloat16: bool = False,
         helper: nn.Module | None = None,
+        head_rate: float | None = None,
     ) -> None:
         """The `helper` learns beside the network, and its weights are kept with the optimiser's state."""
         named = dict(network.named_parameters())  # frozen ones too: a checkpoint names them by their places
@@ -59,19 +60,14 @@ class Optimiser:
             self.parts.append(
                 Muon(matrices, scheduled(rate), WEIGHT_DECAY, torch.bfloat16 if bfloat16 else torch.float32)
             )
-        groups = [
-            {
-                "params": list(named.values()),
-                "lr": scheduled(rate * (ADAM_BESIDE_MUON if kind == "muon" else 1)),
-            }
-        ]
-        if backbone:
-            groups.append(
-                {
-                    "params": backbone,
-                    "lr": scheduled(BASE_RATES["muon"] * BACKBONE_RATE * rate / BASE_RATES[kind]),
-                }
-            )
+        share = ADAM_BESIDE_MUON if kind == "muon" else 1
+        head = [named.pop(name) for name in list(named) if "head." in name]
+        rates = (
+            (list(named.values()), share * rate),
+            (head, share * (head_rate or rate)),
+            (backbone, BASE_RATES["muon"] * BACKBONE_RATE * rate / BASE_RATES[kind]),
+        )
+        groups = [{"params": weights, "lr": scheduled(base)} for weights, base in rates if weights]
         self.parts.append(
             torch.optim.AdamW(
                 groups, betas=(0.9, 0.99), weight_decay=0.01, fused=True, capturable=device.type == "cuda"

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from crrn_cli.data.store import Store
 from crrn_cli.errors import CrrnError
 from crrn_cli.model.config import PRESETS
@@ -17,7 +19,8 @@ DEFAULT_EPOCHS = {"fast": 60, "accurate": 30, "paper": 40}
 FEWEST_STEPS, MOST_STEPS = 1000, 20_000  # of a default budget
 BASE_RATES = {"muon": 0.015, "adamw": 0.002, "sgd": 0.001}
 PRETRAINED_RATE = 0.5  # of the base rate, for a network with a backbone
-INIT_RATE = 0.25  # and for one that starts from a model, so that it keeps what that has learned
+# And for one that starts from a model, by the number of images: the fewer, the more of the model should be kept.
+INIT_IMAGES, INIT_RATES = (50, 500), (0.06, 0.25)
 
 
 @dataclass(frozen=True)
@@ -86,9 +89,12 @@ class Settings:
         return self.backbone or PRESETS[self.preset].backbone
 
 
+def _views(store: Store) -> float:
+    return store.sizing.views(store.working_sizes[store.indices("train")])
+
+
 def epoch_steps(settings: Settings, store: Store) -> float:
-    views = store.sizing.views(store.working_sizes[store.indices("train")])
-    return views / ((settings.batch_size or 1) * settings.processes)
+    return _views(store) / ((settings.batch_size or 1) * settings.processes)
 
 
 def settled(settings: Settings, store: Store, on_gpu: bool, processes: int) -> Settings:
@@ -111,7 +117,9 @@ def settled(settings: Settings, store: Store, on_gpu: bool, processes: int) -> S
     chosen: dict[str, Any] = {key: value for key, value in defaults.items() if getattr(settings, key) is None}
     settings = replace(settings, **chosen, data_digest=store.digest, processes=processes)
     if settings.learning_rate is None:
-        share = INIT_RATE if settings.init != "none" else PRETRAINED_RATE if settings.backbone_name else 1
+        share = PRETRAINED_RATE if settings.backbone_name else 1
+        if settings.init != "none":
+            share = float(np.interp(_views(store), INIT_IMAGES, INIT_RATES))
         settings = replace(settings, learning_rate=share * BASE_RATES[settings.optimiser or "muon"])
     if settings.seconds or settings.steps:
         return settings

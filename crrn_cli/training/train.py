@@ -24,7 +24,8 @@ from crrn_cli.model.export import export_onnx
 from crrn_cli.model.int8 import measure_ranges
 from crrn_cli.model.weights import save_model, signed
 from crrn_cli.progress import SILENT, Reporter
-from crrn_cli.training.augment import FINETUNING, FROZEN, LIVE_TEACHING, NO_AUGMENTATION, Augmentation, Sampler
+from crrn_cli.training import augment
+from crrn_cli.training.augment import Augmentation, Sampler
 from crrn_cli.training.board import Board
 from crrn_cli.training.budget import Budget
 from crrn_cli.training.checkpoint import load_checkpoint, save_checkpoint
@@ -35,7 +36,7 @@ from crrn_cli.training.material import gather
 from crrn_cli.training.optimiser import Optimiser
 from crrn_cli.training.ranks import Ranks, launch
 from crrn_cli.training.run import Run
-from crrn_cli.training.settings import Settings, epoch_steps, settled
+from crrn_cli.training.settings import BASE_RATES, Settings, epoch_steps, settled
 from crrn_cli.training.start import State, first_state
 from crrn_cli.training.step import GraphedStep, Step, keep_freed_memory
 from crrn_cli.training.teacher import LiveTeacher, Teacher
@@ -115,9 +116,9 @@ class _Trainer:
         self.teacher = None
         if settings.teacher and settings.live_teacher:
             self.teacher = LiveTeacher(Teacher(settings.teacher, store.classes, ranks.device), network).to(ranks.device)
-        self.optimiser = Optimiser(
-            network, settings.optimiser or "muon", settings.learning_rate, self.bfloat16, self.teacher
-        )
+        kind = settings.optimiser or "muon"
+        head_rate = BASE_RATES[kind] if settings.init != "none" else None  # new classes start from nothing
+        self.optimiser = Optimiser(network, kind, settings.learning_rate, self.bfloat16, self.teacher, head_rate)
         self.optimiser.load_state_dict(state.optimiser)
         self.parameters = sum(parameter.numel() for parameter in network.parameters())
         self.closing = budget.reserve = CLOSING_SECONDS + CLOSING_SECONDS_PER_MILLION * self.parameters / 1e6
@@ -166,11 +167,14 @@ class _Trainer:
             self.finish()
 
     def augmentation(self) -> Augmentation:
-        if not self.settings.augment:
-            return NO_AUGMENTATION
-        if self.settings.finetune:
-            return FINETUNING
-        return LIVE_TEACHING if self.teacher else FROZEN if self.state.network.backbone else Augmentation()
+        cases = (
+            (not self.settings.augment, augment.NO_AUGMENTATION),
+            (self.settings.finetune, augment.FINETUNING),
+            (self.teacher, augment.LIVE_TEACHING),
+            (self.state.network.backbone, augment.FROZEN),
+            (self.settings.init != "none", augment.CONTINUING),
+        )
+        return next((choice for holds, choice in cases if holds), Augmentation())
 
     def provenance(self) -> dict[str, object]:
         """How the model was made, without any path: model files get shared."""

@@ -267,7 +267,7 @@ if __name__ == "__main__":
 )
 def test_two_processes_stay_in_step(crrn, dataset, launcher, options):
     write("watched.py", WATCHED)
-    arguments = ["train", str(dataset), "--holdout", "0.4", "--device", "cpu", *options]
+    arguments = ["train", str(dataset), "--holdout", "0.4", "--device", "cpu", "--float32", *options]
     ended = subprocess.run(
         [sys.executable, *launcher, "watched.py", *arguments], capture_output=True, text=True, timeout=200
     )

@@ -1,0 +1,49 @@
+"""A user with 50 annotated photos: three ways to train on them, scored on the dataset's test split.
+
+python -m benchmarks.few_images data/stanford.h5
+"""
+
+import argparse
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.measure import WORK, figures, process
+from crrn_cli.data.store import Store
+
+WAYS = {"accurate": "--preset accurate", "the default": "", "from scratch": "--init none"}
+
+
+def write_folder(store: Store, count: int, folder: Path) -> Path:
+    """A fixed choice of training images, as photos and masks."""
+    train = store.indices("train")
+    for part in ("images", "masks"):
+        (folder / part).mkdir(parents=True)
+    for index in train[np.argsort(store.digests[train])][:count]:
+        Image.fromarray(store.photo(index)).save(folder / "images" / f"{index}.png")
+        Image.fromarray(store.working_image(index)[..., 3]).save(folder / "masks" / f"{index}.png")
+    (folder / "classes.txt").write_text("\n".join(f"{id_} {name}" for id_, name in enumerate(store.classes.names)))
+    return folder
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--images", type=int, default=50)
+    parser.add_argument("--time", default="3m")
+    arguments = parser.parse_args()
+    home = WORK / "few"
+    shutil.rmtree(home, ignore_errors=True)
+    folder = write_folder(Store(arguments.data), arguments.images, home / "photos")
+    process("crrn", "prepare", folder, "--test-share", 0, "--out", home / "few.h5")
+    for name, options in WAYS.items():
+        process("crrn", "train", home / "few.h5", *options.split(), "--time", arguments.time, "--out", home / name)
+        scores = process("crrn", "eval", home / name, "--data", arguments.data.resolve(), "--json").output
+        print(f"{name}: {figures(json.loads(scores))}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
