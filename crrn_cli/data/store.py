@@ -1,5 +1,7 @@
 """Reading a prepared dataset. docs/formats.md describes the file."""
 
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from crrn_cli.sizing import BLOCK, Sizing
 FORMAT, VERSION = "crrn-dataset", 1
 DATA = Path("data")
 SPLITS = ("train", "val", "test")
+SAMPLE_VIEWS = 32
 DATASET_FILE = "a crrn dataset", "Make one with crrn prepare."
 
 
@@ -135,6 +138,16 @@ class Store:
     def photo(self, index: int) -> np.ndarray:
         """uint8 (H, W, 3) at the working size."""
         return cv2.cvtColor(self.working_image(index), cv2.COLOR_RGBA2RGB)
+
+    def sample_views(self, pixels: int) -> Iterator[np.ndarray]:
+        """Photos or tiles from all over the training split, with about that many pixels in all."""
+        indices, count = self.indices("train"), np.clip(pixels // math.prod(self.sizing.size), 2, SAMPLE_VIEWS)
+        indices = indices[:: math.ceil(len(indices) / count)]
+        for index in indices:
+            photo = self.photo(index)
+            windows = self.sizing.windows(photo.shape[:2])
+            for number in np.random.default_rng(index).permutation(len(windows))[: count // len(indices)]:
+                yield photo[windows[number]]
 
     def labels(self, index: int) -> np.ndarray:
         """uint8 (H, W) at the original size."""

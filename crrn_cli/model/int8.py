@@ -25,8 +25,8 @@ LARGEST_WEIGHT = 63  # with one more bit, sums overflow on x86 processors that l
 
 @torch.no_grad()
 def measure_ranges(network: Network, photos: Iterable[np.ndarray]) -> Ranges:
-    """Empty for a network with a backbone, where these convolutions are little of the work."""
-    if network.backbone:
+    """Empty for a network with a backbone, where these convolutions are little of the work, or without any."""
+    if network.backbone or network.design.embedding != "conv":
         return {}
     seen: dict[str, list[Tensor]] = {}
 

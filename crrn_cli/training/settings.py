@@ -88,6 +88,12 @@ class Settings:
     def backbone_name(self) -> str | None:
         return self.backbone or PRESETS[self.preset].backbone
 
+    @property
+    def continues(self) -> bool:
+        """Whether the network comes from --init as a whole, and not just the few layers that happen to fit."""
+        gains_backbone = self.backbone_name and self.init == "builtin"
+        return self.init not in (None, "none") and self.width == 1 and not gains_backbone
+
 
 def _views(store: Store) -> float:
     return store.sizing.views(store.working_sizes[store.indices("train")])
@@ -118,7 +124,7 @@ def settled(settings: Settings, store: Store, on_gpu: bool, processes: int) -> S
     settings = replace(settings, **chosen, data_digest=store.digest, processes=processes)
     if settings.learning_rate is None:
         share = PRETRAINED_RATE if settings.backbone_name else 1
-        if settings.init != "none":
+        if settings.continues:
             share = float(np.interp(_views(store), INIT_IMAGES, INIT_RATES))
         settings = replace(settings, learning_rate=share * BASE_RATES[settings.optimiser or "muon"])
     if settings.seconds or settings.steps:

@@ -1,9 +1,7 @@
 """A run, from its settings to its finished model."""
 
-import math
 import tempfile
 import time
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -42,7 +40,7 @@ from crrn_cli.training.step import GraphedStep, Step, keep_freed_memory
 from crrn_cli.training.teacher import LiveTeacher, Teacher
 
 VALIDATION_IMAGES = 200  # during training; `crrn eval --split val` scores them all
-MEASURED_PHOTOS = 32  # for the ranges of 8-bit convolutions
+MEASURED_PIXELS = 6_000_000  # for the ranges of 8-bit convolutions: under a second's work
 # To export, save and exit: measured at about two thirds of this on two cores.
 CLOSING_SECONDS, CLOSING_SECONDS_PER_MILLION = 3.0, 0.2
 
@@ -117,7 +115,7 @@ class _Trainer:
         if settings.teacher and settings.live_teacher:
             self.teacher = LiveTeacher(Teacher(settings.teacher, store.classes, ranks.device), network).to(ranks.device)
         kind = settings.optimiser or "muon"
-        head_rate = BASE_RATES[kind] if settings.init != "none" else None  # new classes start from nothing
+        head_rate = BASE_RATES[kind] if settings.continues else None  # new classes start from nothing
         self.optimiser = Optimiser(network, kind, settings.learning_rate, self.bfloat16, self.teacher, head_rate)
         self.optimiser.load_state_dict(state.optimiser)
         self.parameters = sum(parameter.numel() for parameter in network.parameters())
@@ -172,7 +170,7 @@ class _Trainer:
             (self.settings.finetune, augment.FINETUNING),
             (self.teacher, augment.LIVE_TEACHING),
             (self.state.network.backbone, augment.FROZEN),
-            (self.settings.init != "none", augment.CONTINUING),
+            (self.settings.continues, augment.CONTINUING),
         )
         return next((choice for holds, choice in cases if holds), Augmentation())
 
@@ -214,20 +212,12 @@ class _Trainer:
         if self.board:
             self.board.log(self.state.history)
 
-    def sample_photos(self) -> Iterator[np.ndarray]:
-        """Views spread evenly over the training split."""
-        indices = self.store.indices("train")
-        for number, index in enumerate(indices[:: math.ceil(len(indices) / MEASURED_PHOTOS)]):
-            photo = self.store.photo(index)
-            windows = self.state.card.sizing.windows(photo.shape[:2])
-            yield from (photo[window] for window in windows[number % len(windows) :: math.ceil(len(windows) / 4)])
-
     def finish(self) -> None:
         state = self.state
         self.save()  # nothing is lost if the export is cut short
         card = signed(replace(state.card, training=state.card.training | {"steps": state.step}), state.network)
         if not self.settings.float32:
-            card = replace(card, ranges=measure_ranges(state.network, self.sample_photos()))
+            card = replace(card, ranges=measure_ranges(state.network, self.store.sample_views(MEASURED_PIXELS)))
         write_bytes(self.run.graph, export_onnx(state.network, card))
         save_model(self.run.weights, state.network, card, state.trained_on)
         self.run.checkpoint.unlink()

@@ -18,7 +18,7 @@ from crrn_cli.model.card import read_card, read_trained_on
 from crrn_cli.model.weights import load_model
 from crrn_cli.training import finetuning
 from crrn_cli.training.run import Run
-from crrn_cli.training.settings import Settings
+from crrn_cli.training.settings import Settings, settled
 from crrn_cli.training.step import Step
 from tests.support import mask_folder, save, scene, write
 
@@ -110,6 +110,20 @@ def test_on_a_cpu_only_ample_time_goes_into_finetuning(dataset, monkeypatch, sec
     monkeypatch.setattr(finetuning, "_pass_seconds", lambda *_: 0.15)
     settings = Settings(str(dataset), "accurate", seconds=seconds)
     assert finetuning.pays_to_finetune(settings, Store(dataset), torch.device("cpu")) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "rate"),
+    [
+        ({}, 0.0009),
+        ({"init": "none"}, 0.015),
+        ({"init": "builtin", "width": 2}, 0.015),
+        ({"preset": "accurate"}, 0.0075),
+        ({"learning_rate": 0.1}, 0.1),
+    ],
+)
+def test_few_images_change_a_starting_model_gently(dataset, options, rate):
+    assert settled(Settings(str(dataset), **options), Store(dataset), False, 1).learning_rate == pytest.approx(rate)
 
 
 def test_a_live_teachers_run_resumes_to_the_same_weights(crrn, dataset, monkeypatch):
