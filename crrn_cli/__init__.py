@@ -8,7 +8,7 @@ from crrn_cli.errors import CrrnError
 if TYPE_CHECKING:
     from crrn_cli.labeling.labeler import Labeler
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["CrrnError", "Labeler"]
 
 # A time budget covers the whole command, imports included.
