@@ -27,6 +27,8 @@ def export(
     model = model or newest_model()
     say(f"Model: {model}")
     path = locate_model(model)
+    if float32 and path.suffix == ".onnx":
+        raise CrrnError(f"{path}: is exported already. For --float32, pass its run or its model.safetensors.")
     if float32:
         from crrn_cli.model.export import export_onnx
         from crrn_cli.model.weights import load_model

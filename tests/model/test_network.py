@@ -60,6 +60,7 @@ def test_the_exported_graph_agrees_at_several_sizes(name, tmp_path):
 def test_eight_bits_change_few_pixels(trained, crrn):
     crrn("export", trained, "--out", "int8.onnx")
     crrn("export", trained, "--float32", "--out", "float32.onnx")
+    assert "exported already" in crrn("export", "int8.onnx", "--float32", "--out", "a.onnx", status=1).err
     counts = [
         sum(node.op_type == "QLinearConv" for node in onnx.load(name).graph.node)
         for name in ("int8.onnx", "float32.onnx")
