@@ -65,9 +65,10 @@ def label(
     model = model or newest_model()
     say(f"Model: {model}")
     is_single = len(found) == 1 and not is_video(found[0][0])
+    path = locate_model(model)
     labeler = Labeler(
-        model,
-        device=device_for(device, locate_model(model), len(found)),
+        path,
+        device=device_for(device, path, len(found)),
         balance=balance,
         flip=flip,
         scales=options.parse_scales(scales),

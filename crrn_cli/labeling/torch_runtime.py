@@ -12,8 +12,8 @@ from torch import nn
 
 from crrn_cli.errors import CrrnError
 from crrn_cli.model.card import Card
-from crrn_cli.model.export import FromBytes
 from crrn_cli.model.layers import ConvNorm
+from crrn_cli.model.network import FromBytes
 from crrn_cli.model.replay import Replay
 
 KEPT_GRAPHS = 32  # one for each shape of batch

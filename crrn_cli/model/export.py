@@ -6,22 +6,10 @@ import warnings
 
 import onnx
 import torch
-from torch import Tensor, nn
 
 from crrn_cli.model.card import CARD_KEY, Card
 from crrn_cli.model.int8 import quantise
-from crrn_cli.model.network import Network
-
-
-class FromBytes(nn.Module):
-    """Takes pixels as image libraries give them: uint8 (batch, H, W, 3)."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, image: Tensor) -> Tensor:
-        return self.network(image.permute(0, 3, 1, 2).float())
+from crrn_cli.model.network import FromBytes, Network
 
 
 def export_onnx(network: Network, card: Card) -> bytes:

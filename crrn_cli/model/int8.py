@@ -17,7 +17,7 @@ from torch import Tensor
 
 from crrn_cli.model.card import Ranges
 from crrn_cli.model.layers import ConvNorm
-from crrn_cli.model.network import Network
+from crrn_cli.model.network import FromBytes, Network
 
 MARGIN = 1.25  # for photos unlike those that were measured
 LARGEST_WEIGHT = 63  # with one more bit, sums overflow on x86 processors that lack VNNI
@@ -38,7 +38,7 @@ def measure_ranges(network: Network, photos: Iterable[np.ndarray]) -> Ranges:
             if isinstance(module, ConvNorm):
                 hooks.enter_context(module.register_forward_hook(partial(note, name)))
         for photo in photos:
-            network(torch.tensor(photo[None], device=network.scan.U.device).permute(0, 3, 1, 2).float())
+            FromBytes(network)(torch.tensor(photo[None], device=network.scan.U.device))
     # The lows can only be below 0 and the highs above it, as 0 must have an exact code.
     signs = torch.tensor([-1, 1, -1, 1])
     return {

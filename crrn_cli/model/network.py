@@ -38,3 +38,14 @@ class Network(nn.Module):
             features = self.backbone(pixels)
         maps = self.embedding(pixels, grid, features)
         return self.readout(self.scan(resize(maps[-1], grid), grid), maps)
+
+
+class FromBytes(nn.Module):
+    """Takes pixels as image libraries give them: uint8 (batch, H, W, 3)."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.network(image.permute(0, 3, 1, 2).float())

@@ -35,7 +35,7 @@ class State:
     history: list[dict[str, float]] = field(default_factory=list)
 
 
-def choose_architecture(settings: Settings, classes: int, source: Card | None = None) -> Architecture:
+def _architecture(settings: Settings, classes: int, source: Card | None) -> Architecture:
     """The preset's, unless `fast` continues a model: then that model's. Options change either."""
     design = source.architecture if source and settings.preset == "fast" else PRESETS[settings.preset]
     if settings.width != 1:
@@ -61,7 +61,7 @@ def first_state(settings: Settings, store: Store, reporter: Reporter) -> State:
         trained_on.append(read_trained_on(locate_model(settings.init)))
     if settings.teacher:
         trained_on.append(read_trained_on(locate_model(settings.teacher)))
-    design = choose_architecture(settings, len(store.classes), source_card)
+    design = _architecture(settings, len(store.classes), source_card)
     if (settings.backbone_file or settings.finetune) and not design.backbone:
         raise CrrnError("--backbone-file and --finetune need a backbone. Add --preset accurate.")
     sizing = replace(PAPER_SIZING, scale=store.sizing.scale) if design.embedding == "blocks" else store.sizing
