@@ -5,12 +5,11 @@
 Runs are kept, so the command goes on where it stopped.
 """
 
-import json
 import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.measure import WORK, figures, process
+from benchmarks.measure import WORK, figures, process, score
 
 HOME = WORK / "rebuild"
 RUNS = {
@@ -24,7 +23,7 @@ def main() -> None:
     process("crrn", "prepare", "siftflow", *source, "--out", HOME / "siftflow.h5")
     for name, options in RUNS.items():
         process("crrn", "train", HOME / "siftflow.h5", *options.split(), "--out", HOME / name, "--resume")
-        print(f"{name}: {figures(json.loads(process('crrn', 'eval', HOME / name, '--json').output))}", flush=True)
+        print(f"{name}: {figures(score(HOME / name))}", flush=True)
     for name in ("model.safetensors", "model.onnx"):
         shutil.copy(HOME / "student" / name, Path(__file__).parents[1] / "crrn_cli/model/builtin")
 

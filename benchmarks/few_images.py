@@ -4,14 +4,13 @@ python -m benchmarks.few_images data/stanford.h5
 """
 
 import argparse
-import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.measure import WORK, figures, process
+from benchmarks.measure import WORK, figures, process, score
 from crrn_cli.data.store import Store
 
 WAYS = {"accurate": "--preset accurate", "the default": "", "from scratch": "--init none"}
@@ -41,8 +40,8 @@ def main() -> None:
     process("crrn", "prepare", folder, "--test-share", 0, "--out", home / "few.h5")
     for name, options in WAYS.items():
         process("crrn", "train", home / "few.h5", *options.split(), "--time", arguments.time, "--out", home / name)
-        scores = process("crrn", "eval", home / name, "--data", arguments.data.resolve(), "--json").output
-        print(f"{name}: {figures(json.loads(scores))}", flush=True)
+        scores = score(home / name, "--data", arguments.data.resolve())
+        print(f"{name}: {figures(scores)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Clocks, memory, and the folder where benchmarks work."""
 
+import json
 import os
 import shutil
 import statistics
@@ -50,6 +51,11 @@ def process(program: str, *arguments: object, repeats: int = 1) -> Process:
         seconds, kilobytes = map(float, last.split())
         runs.append(Process(seconds, kilobytes / 1024, output))
     return sorted(runs, key=lambda run: run.seconds)[repeats // 2]
+
+
+def score(run: Path, *options: object) -> dict:
+    """What `crrn eval` says."""
+    return json.loads(process("crrn", "eval", run, *options, "--json").output)
 
 
 def milliseconds(function: Callable[[], object], repeats: int, warm_up: int = 3) -> float:

@@ -10,7 +10,7 @@ import json
 import statistics
 from pathlib import Path
 
-from benchmarks.measure import WORK, process
+from benchmarks.measure import WORK, process, score
 from crrn_cli.parallel import thread_map
 
 PUBLISHED = {
@@ -26,7 +26,7 @@ def scores_of(data: Path, name: str, options: str, seed: int) -> dict:
     run = WORK / "paper" / f"{data.stem}-{name}-{seed}"
     if not (kept := run / "scores.json").exists():
         process("crrn", "train", data.resolve(), *options.split(), "--seed", seed, "--out", run, "--resume")
-        kept.write_text(process("crrn", "eval", run, "--json").output)
+        kept.write_text(json.dumps(score(run)))
     return json.loads(kept.read_text())
 
 

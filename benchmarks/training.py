@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.measure import WORK, figures, process
+from benchmarks.measure import WORK, figures, process, score
 from benchmarks.peers import PEERS, build_peer, yolo_checkpoint
 from crrn_cli import Labeler
 from crrn_cli.data.store import Store
@@ -48,7 +48,7 @@ def train_crrn(data: Path, seconds: int, seed: int) -> dict:
     run = WORK / f"{data.stem}-{seconds}s-{seed}"
     shutil.rmtree(run, ignore_errors=True)
     ran = process("crrn", "train", data, "--time", f"{seconds}s", "--seed", seed, "--out", run)
-    scores = json.loads(process("crrn", "eval", run, "--json").output)
+    scores = score(run)
     steps = json.loads((run / "history.json").read_text())[-1]["step"]
     print(f"crrn, seed {seed}, {seconds} s: {figures(scores)}; {steps} steps, {ran}", flush=True)
     return {key: scores[key] for key in ("pa", "ca", "miou")}
