@@ -25,7 +25,7 @@ def main() -> None:
         process("crrn", "train", HOME / "siftflow.h5", *options.split(), "--out", HOME / name, "--resume")
         print(f"{name}: {figures(score(HOME / name))}", flush=True)
     for name in ("model.safetensors", "model.onnx"):
-        shutil.copy(HOME / "student" / name, Path(__file__).parents[1] / "crrn_cli/model/builtin")
+        shutil.copy(HOME / "student" / name, Path(__file__).parents[1] / "crrn_cli/artifacts/builtin")
 
 
 if __name__ == "__main__":

@@ -11,20 +11,20 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.measure import WORK, figures, process, score
-from crrn_cli.data.store import Store
+from crrn_cli.data.dataset import Dataset
 
 WAYS = {"accurate": "--preset accurate", "the default": "", "from scratch": "--init none"}
 
 
-def write_folder(store: Store, count: int, folder: Path) -> Path:
+def write_folder(dataset: Dataset, count: int, folder: Path) -> Path:
     """A fixed choice of training images, as photos and masks."""
-    train = store.indices("train")
+    train = dataset.indices("train")
     for part in ("images", "masks"):
         (folder / part).mkdir(parents=True)
-    for index in train[np.argsort(store.digests[train])][:count]:
-        Image.fromarray(store.photo(index)).save(folder / "images" / f"{index}.png")
-        Image.fromarray(store.working_image(index)[..., 3]).save(folder / "masks" / f"{index}.png")
-    (folder / "classes.txt").write_text("\n".join(f"{id_} {name}" for id_, name in enumerate(store.classes.names)))
+    for index in train[np.argsort(dataset.digests[train])][:count]:
+        Image.fromarray(dataset.photo(index)).save(folder / "images" / f"{index}.png")
+        Image.fromarray(dataset.working_image(index)[..., 3]).save(folder / "masks" / f"{index}.png")
+    (folder / "classes.txt").write_text("\n".join(f"{id_} {name}" for id_, name in enumerate(dataset.classes.names)))
     return folder
 
 
@@ -36,7 +36,7 @@ def main() -> None:
     arguments = parser.parse_args()
     home = WORK / "few"
     shutil.rmtree(home, ignore_errors=True)
-    folder = write_folder(Store(arguments.data), arguments.images, home / "photos")
+    folder = write_folder(Dataset(arguments.data), arguments.images, home / "photos")
     process("crrn", "prepare", folder, "--test-share", 0, "--out", home / "few.h5")
     for name, options in WAYS.items():
         process("crrn", "train", home / "few.h5", *options.split(), "--time", arguments.time, "--out", home / name)

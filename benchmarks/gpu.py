@@ -22,13 +22,13 @@ from PIL import Image
 from benchmarks.measure import WORK, milliseconds, process
 from benchmarks.peers import PEERS, Yolo, build_peer
 from benchmarks.training import train_crrn, training_parts
-from crrn_cli.data.store import Store
-from crrn_cli.labeling.torch_runtime import TorchRuntime
-from crrn_cli.model.card import Card
+from crrn_cli.artifacts.card import Card
+from crrn_cli.data.dataset import Dataset
+from crrn_cli.inference.torch_runtime import TorchRuntime
 from crrn_cli.model.config import PRESETS
-from crrn_cli.model.devices import choose_device
 from crrn_cli.model.network import Network
 from crrn_cli.training.step import GraphedStep, Step
+from crrn_cli.utils.devices import choose_device
 
 SHRUNK_QUALITY = 75
 
@@ -44,8 +44,8 @@ def shrink(archive: Path, out: Path) -> None:
     print(f"{out}: {out.stat().st_size / 1e6:.0f} MB, at JPEG quality {SHRUNK_QUALITY}")
 
 
-def throughput(name: str, network: torch.nn.Module, store: Store, device: torch.device, batch: int) -> None:
-    sampler, step = training_parts(network, store, device, batch, GraphedStep if device.type == "cuda" else Step)
+def throughput(name: str, network: torch.nn.Module, dataset: Dataset, device: torch.device, batch: int) -> None:
+    sampler, step = training_parts(network, dataset, device, batch, GraphedStep if device.type == "cuda" else Step)
     numbers = count()
 
     def ten_steps() -> float:
@@ -54,8 +54,8 @@ def throughput(name: str, network: torch.nn.Module, store: Store, device: torch.
     training = 10 * batch / milliseconds(ten_steps, 5, warm_up=1)
     if isinstance(network, Yolo):
         network.eval().fuse()
-    runtime = TorchRuntime(network, Card(PRESETS["fast"], store.classes, store.sizing, (), store.name))
-    photos = np.stack([store.photo(index) for index in range(batch)])
+    runtime = TorchRuntime(network, Card(PRESETS["fast"], dataset.classes, dataset.sizing, (), dataset.name))
+    photos = np.stack([dataset.photo(index) for index in range(batch)])
     one, many = (
         milliseconds(lambda part=part: runtime.run_batch(part), 50, warm_up=6) for part in (photos[:1], photos)
     )
@@ -82,13 +82,17 @@ def main() -> None:
     tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "cuda", *marked], cwd=root)
     process("crrn", "prepare", "siftflow", "--from", arguments.archive.resolve(), "--out", data)
     train_crrn(data, arguments.seconds, seed=0)
-    store = Store(data)
+    dataset = Dataset(data)
     throughput(
-        "crrn fast", Network(PRESETS["fast"], len(store.classes), store.sizing.grid), store, device, arguments.batch
+        "crrn fast",
+        Network(PRESETS["fast"], len(dataset.classes), dataset.sizing.grid),
+        dataset,
+        device,
+        arguments.batch,
     )
     for name, title in PEERS.items():
         try:
-            throughput(title, build_peer(name, len(store.classes)), store, device, arguments.batch)
+            throughput(title, build_peer(name, len(dataset.classes)), dataset, device, arguments.batch)
         except ImportError:
             print(f"{title}: not installed")
     sys.exit(tests.returncode)

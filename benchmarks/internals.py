@@ -16,10 +16,9 @@ import torch
 from benchmarks.literal_scan import literal_scan
 from benchmarks.measure import WORK, milliseconds
 from benchmarks.training import training_parts
-from crrn_cli.data.store import Store
-from crrn_cli.model.card import Card
+from crrn_cli.artifacts.card import Card
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.model.config import PRESETS
-from crrn_cli.model.devices import autocast
 from crrn_cli.model.network import Network
 from crrn_cli.model.scan import Scan
 from crrn_cli.training.augment import assemble
@@ -28,6 +27,7 @@ from crrn_cli.training.loop import CHECKPOINT_SECONDS
 from crrn_cli.training.settings import DEFAULTS
 from crrn_cli.training.start import State
 from crrn_cli.training.step import keep_freed_memory
+from crrn_cli.utils.devices import autocast
 
 
 def scan_speed(batch: int, bfloat16: bool) -> None:
@@ -43,9 +43,9 @@ def scan_speed(batch: int, bfloat16: bool) -> None:
     print(f"Scan of {batch}, {bfloat16=}: {fast:.1f} ms; block by block {loop:.0f} ms; {loop / fast:.1f} times")
 
 
-def step_speed(store: Store, name: str, **options: object) -> None:
-    network = Network(PRESETS["fast"], len(store.classes), store.sizing.grid)
-    sampler, step = training_parts(network, store, torch.device("cpu"), DEFAULTS["fast"]["batch_size"], **options)
+def step_speed(dataset: Dataset, name: str, **options: object) -> None:
+    network = Network(PRESETS["fast"], len(dataset.classes), dataset.sizing.grid)
+    sampler, step = training_parts(network, dataset, torch.device("cpu"), DEFAULTS["fast"]["batch_size"], **options)
     waits, steps = [], []
     for number in range(45):
         began = time.perf_counter()
@@ -59,8 +59,8 @@ def step_speed(store: Store, name: str, **options: object) -> None:
         f"Step, {name}: {whole:.1f} ms; waiting for data {wait / whole:.1%}, and augmenting it {augmenting / whole:.1%}"
     )
     if not options:
-        card = Card(network.design, store.classes, store.sizing, (0.0,) * len(store.classes), store.name)
-        state = State(network, card, np.unique(store.digests), step.optimiser.state_dict())
+        card = Card(network.design, dataset.classes, dataset.sizing, (0.0,) * len(dataset.classes), dataset.name)
+        state = State(network, card, np.unique(dataset.digests), step.optimiser.state_dict())
         saving = milliseconds(lambda: save_checkpoint(WORK / "checkpoint.safetensors", state), 9)
         print(f"Checkpoint: {saving:.0f} ms, {saving / 1000 / CHECKPOINT_SECONDS:.2%} of training")
 
@@ -69,7 +69,7 @@ if __name__ == "__main__":
     keep_freed_memory()
     for case in product((1, DEFAULTS["paper"]["batch_size"]), (True, False)):
         scan_speed(*case)
-    data = Store(Path(sys.argv[1]))
+    data = Dataset(Path(sys.argv[1]))
     step_speed(data, "in memory")
     step_speed(data, "streamed", limit=0)
     step_speed(data, "float32", float32=True)

@@ -18,11 +18,11 @@ from skimage import data as sample_photos
 from benchmarks.measure import WORK, Process, figures, milliseconds, process
 from benchmarks.peers import yolo_checkpoint
 from crrn_cli import Labeler
-from crrn_cli.data.store import Store
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.evaluation.evaluate import evaluate
 from crrn_cli.images import JPEG_QUALITY
-from crrn_cli.labeling.batch import label_photo
-from crrn_cli.labeling.outputs import plan_jobs
+from crrn_cli.outputs.batch import label_photo
+from crrn_cli.outputs.names import plan_jobs
 
 
 def fresh(name: str) -> Path:
@@ -34,23 +34,24 @@ def label(source: Path, model: Path, repeats: int) -> Process:
     return process("crrn", "label", source, "--model", model, "--out", fresh("ours"), repeats=repeats)
 
 
-def in_memory(model: Path, store: Store) -> dict[str, str]:
+def in_memory(model: Path, dataset: Dataset) -> dict[str, str]:
     """Returns the peer's file for each of its runtimes."""
     from ultralytics import YOLO
 
-    weights = yolo_checkpoint(store.name)
+    weights = yolo_checkpoint(dataset.name)
     peers = {"torch": str(weights)}
     peers |= {
-        kind: YOLO(weights).export(format=kind, imgsz=store.sizing.size, verbose=False) for kind in ("onnx", "openvino")
+        kind: YOLO(weights).export(format=kind, imgsz=dataset.sizing.size, verbose=False)
+        for kind in ("onnx", "openvino")
     }
-    test = store.indices("test")
-    rgb = {index: store.photo(index) for index in test.tolist()}
+    test = dataset.indices("test")
+    rgb = {index: dataset.photo(index) for index in test.tolist()}
     bgr = {index: np.ascontiguousarray(photo[..., ::-1]) for index, photo in rgb.items()}
 
     def report(name: str, predict) -> None:
         order = cycle(rgb)
         took = milliseconds(lambda: predict(next(order)), 600, warm_up=50)
-        print(f"{name}: {took:.2f} ms; {figures(evaluate(store, test, predict, workers=1)[0].summary())}", flush=True)
+        print(f"{name}: {took:.2f} ms; {figures(evaluate(dataset, test, predict, workers=1)[0].summary())}", flush=True)
 
     labeler = Labeler(model)
     report("Labeler.label", lambda index: labeler.label(rgb[index]))
@@ -65,11 +66,11 @@ def in_memory(model: Path, store: Store) -> dict[str, str]:
     return peers
 
 
-def from_the_shell(model: Path, peers: dict[str, str], store: Store) -> None:
+def from_the_shell(model: Path, peers: dict[str, str], dataset: Dataset) -> None:
     folder = fresh("photos")
     folder.mkdir()
     for index in range(1000):
-        Image.fromarray(store.photo(index % len(store))).save(folder / f"{index}.jpg", quality=90)
+        Image.fromarray(dataset.photo(index % len(dataset))).save(folder / f"{index}.jpg", quality=90)
     print(f"import torch: {process('python', '-c', 'import torch', repeats=5)}")
     print(f"crrn --help: {process('crrn', '--help', repeats=5)}")
     for name, source, repeats in (("one photo", folder / "0.jpg", 5), ("1,000 photos", folder, 1)):
@@ -107,10 +108,10 @@ def main() -> None:
     parser.add_argument("--model", type=Path, help="by default, the five-minute run of benchmarks.training")
     parser.add_argument("--video", type=Path)
     arguments = parser.parse_args()
-    store = Store(arguments.data)
-    model = (arguments.model or WORK / f"{store.name}-300s-0").resolve()
+    dataset = Dataset(arguments.data)
+    model = (arguments.model or WORK / f"{dataset.name}-300s-0").resolve()
     large_photo(model)
-    from_the_shell(model, in_memory(model, store), store)
+    from_the_shell(model, in_memory(model, dataset), dataset)
     if arguments.video:
         with av.open(str(arguments.video)) as clip:
             length = clip.duration / av.time_base

@@ -11,7 +11,7 @@ import statistics
 from pathlib import Path
 
 from benchmarks.measure import WORK, process, score
-from crrn_cli.parallel import thread_map
+from crrn_cli.utils.parallel import thread_map
 
 PUBLISHED = {
     "siftflow": [

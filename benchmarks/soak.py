@@ -12,9 +12,9 @@ import time
 from pathlib import Path
 
 from benchmarks.generated import write_scenes
-from crrn_cli.data.store import Store
-from crrn_cli.model.card import read_card
-from crrn_cli.stamps import read_stamp
+from crrn_cli.artifacts.card import read_card
+from crrn_cli.artifacts.stamps import read_stamp
+from crrn_cli.data.dataset import Dataset
 
 # Checkpoints come five times a second, so that kills land inside their writing too.
 EAGER_SAVER = """
@@ -49,7 +49,7 @@ def _run(folder: Path, command: str, kill_after: float | None = None) -> bool:
 def _fingerprint(kind: str, out: Path) -> object:
     """What is there so far. It fails on any file that is not whole."""
     if kind == "prepare":
-        return Store(out / "a.h5").digest if (out / "a.h5").exists() else None
+        return Dataset(out / "a.h5").digest if (out / "a.h5").exists() else None
     if kind == "train":
         return read_card(out / "model.safetensors").digest if (out / "model.safetensors").exists() else None
     files = sorted(out.glob("[!.]*"))

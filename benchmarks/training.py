@@ -18,26 +18,26 @@ import torch
 from benchmarks.measure import WORK, figures, process, score
 from benchmarks.peers import PEERS, build_peer, yolo_checkpoint
 from crrn_cli import Labeler
-from crrn_cli.data.store import Store
+from crrn_cli.artifacts.card import Card
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.evaluation.evaluate import evaluate, model_predictor
-from crrn_cli.labeling.torch_runtime import TorchRuntime
-from crrn_cli.model.card import Card
+from crrn_cli.inference.torch_runtime import TorchRuntime
 from crrn_cli.model.config import PRESETS
-from crrn_cli.model.devices import choose_device, has_fast_bfloat16
 from crrn_cli.training.augment import Augmentation, Sampler
 from crrn_cli.training.loss import DICE, Loss, class_weights
 from crrn_cli.training.optimiser import Optimiser, rate_factor
 from crrn_cli.training.pool import Pool
 from crrn_cli.training.settings import DEFAULTS
 from crrn_cli.training.step import Step, keep_freed_memory
+from crrn_cli.utils.devices import choose_device, has_fast_bfloat16
 
 
 def training_parts(
-    network: torch.nn.Module, store: Store, device: torch.device, batch: int, kind=Step, float32=False, limit=None
+    network: torch.nn.Module, dataset: Dataset, device: torch.device, batch: int, kind=Step, float32=False, limit=None
 ):
     """The sampler and the step of the `fast` recipe, for any network."""
-    pool = Pool(store, store.indices("train"), device, limit=limit)
-    sampler = Sampler(pool, store.sizing, Augmentation(), batch, seed=0)
+    pool = Pool(dataset, dataset.indices("train"), device, limit=limit)
+    sampler = Sampler(pool, dataset.sizing, Augmentation(), batch, seed=0)
     weights = class_weights(sampler.repeats @ pool.class_pixels, DEFAULTS["fast"]["class_balance"])
     bfloat16 = has_fast_bfloat16(device) and not float32
     network.to(device, memory_format=torch.channels_last)
@@ -54,20 +54,20 @@ def train_crrn(data: Path, seconds: int, seed: int) -> dict:
     return {key: scores[key] for key in ("pa", "ca", "miou")}
 
 
-def train_peer(name: str, store: Store, seconds: int, batch: int) -> dict:
+def train_peer(name: str, dataset: Dataset, seconds: int, batch: int) -> dict:
     torch.manual_seed(0)
-    network = build_peer(name, len(store.classes))
-    sampler, step = training_parts(network, store, choose_device("auto"), batch)
+    network = build_peer(name, len(dataset.classes))
+    sampler, step = training_parts(network, dataset, choose_device("auto"), batch)
     began, count = time.monotonic(), 0
     while (progress := (time.monotonic() - began) / seconds) < 1:
         step.optimiser.set_factor(rate_factor("muon", progress, 0))
         step(*sampler.next(count, progress))
         count += 1
-    card = Card(PRESETS["fast"], store.classes, store.sizing, (0.0,) * len(store.classes), store.name)
+    card = Card(PRESETS["fast"], dataset.classes, dataset.sizing, (0.0,) * len(dataset.classes), dataset.name)
     labeler = Labeler(TorchRuntime(network, card))
-    scores = evaluate(store, store.indices("test"), model_predictor(labeler, store))[0].summary()
+    scores = evaluate(dataset, dataset.indices("test"), model_predictor(labeler, dataset))[0].summary()
     if name == "yolo":
-        network.save(yolo_checkpoint(store.name), labeler.classes)
+        network.save(yolo_checkpoint(dataset.name), labeler.classes)
     print(f"{PEERS[name]}, {seconds} s: {figures(scores)}; {count} steps", flush=True)
     return {key: scores[key] for key in ("pa", "ca", "miou")}
 
@@ -99,8 +99,8 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     keep_freed_memory()
-    store = Store(arguments.data)
-    kept = WORK / f"training-{store.name}.json"  # so that a part can be measured again, and the plot keeps the rest
+    dataset = Dataset(arguments.data)
+    kept = WORK / f"training-{dataset.name}.json"  # so that a part can be measured again, and the plot keeps the rest
     results = json.loads(kept.read_text()) if kept.exists() else {"crrn fast": {}}
     for seconds in arguments.seconds:
         seeds = range(arguments.seeds if seconds == arguments.seconds[-1] else 1)
@@ -111,11 +111,11 @@ def main() -> None:
         print(f"crrn, mean of {len(runs)}: {figures(means)}", flush=True)
     for name in arguments.peers:
         results[PEERS[name]] = {
-            str(s): [train_peer(name, store, s, arguments.peer_batch)] for s in arguments.peer_seconds
+            str(s): [train_peer(name, dataset, s, arguments.peer_batch)] for s in arguments.peer_seconds
         }
     kept.write_text(json.dumps(results))
     if arguments.plot:
-        plot(results, store.name, arguments.plot)
+        plot(results, dataset.name, arguments.plot)
 
 
 if __name__ == "__main__":

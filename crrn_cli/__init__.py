@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from crrn_cli.errors import CrrnError
 
 if TYPE_CHECKING:
-    from crrn_cli.labeling.labeler import Labeler
+    from crrn_cli.inference.labeler import Labeler
 
 __version__ = "0.2.0"
 __all__ = ["CrrnError", "Labeler"]
@@ -18,7 +18,7 @@ STARTED = time.monotonic()
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `crrn --help` loads no numerical library.
     if name == "Labeler":
-        from crrn_cli.labeling.labeler import Labeler
+        from crrn_cli.inference.labeler import Labeler
 
         return Labeler
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

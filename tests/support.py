@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.data.prepare import prepare
 from crrn_cli.data.recipe import Recipe
-from crrn_cli.data.store import Store
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -79,7 +79,7 @@ class Contents:
 
 def prepared(folder, **keys):
     result = prepare(Recipe("made", **keys), Path(folder), Path("made.h5"))
-    with closing(Store(Path("made.h5"))) as store:
+    with closing(Dataset(Path("made.h5"))) as store:
         stems = [Path(name).stem for name in store.names]
         return Contents(
             list(store.classes.names),

@@ -10,7 +10,7 @@ import safetensors.torch
 import scipy.io
 import timm
 
-from tests.labeling.test_video import make_video
+from tests.outputs.test_video import make_video
 from tests.support import ROOT, mask_folder, save, scene, write
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}

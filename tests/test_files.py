@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 
 from crrn_cli import CrrnError
-from crrn_cli.files import csv_bytes, exclusive, read_lines, walk, whole_file
+from crrn_cli.utils.files import atomic_write, csv_bytes, file_lock, read_lines, walk
 from tests.support import write
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing():
     path = write("a.txt", "old")
-    with pytest.raises(CrrnError, match=r"a\.txt.*No space"), whole_file(path) as scratch:
+    with pytest.raises(CrrnError, match=r"a\.txt.*No space"), atomic_write(path) as scratch:
         scratch.write_text("half")
         raise OSError(errno.ENOSPC, "")
     assert [(each.name, each.read_text()) for each in Path().iterdir()] == [("a.txt", "old")]
@@ -33,5 +33,5 @@ def test_formulas_stay_text():
 
 
 def test_only_one_command_holds_a_path():
-    with exclusive(Path("run")), pytest.raises(CrrnError, match="another crrn command"), exclusive(Path("run")):
+    with file_lock(Path("run")), pytest.raises(CrrnError, match="another crrn command"), file_lock(Path("run")):
         pass

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from crrn_cli import Labeler
-from crrn_cli.data.store import Store
-from crrn_cli.stamps import read_stamp
+from crrn_cli.artifacts.stamps import read_stamp
+from crrn_cli.data.dataset import Dataset
 from tests.support import NAMES, ROOT, mask_folder, scene
 
 
@@ -19,7 +19,7 @@ def stored(request):
 
 
 def test_the_dataset_is_whole():
-    store = Store(Path("data/tiny.h5"))
+    store = Dataset(Path("data/tiny.h5"))
     assert (list(store.classes.names), store.split_sizes()) == (NAMES, {"train": 2})
     for index in range(2):
         rgb, labels = scene(index, (64, 64))

@@ -19,9 +19,9 @@ def export(
     ] = False,
 ) -> None:
     """Write a model as one ONNX file that carries its classes and preprocessing."""
-    from crrn_cli.files import check_suffix, write_bytes
-    from crrn_cli.labeling.runtime import open_card, open_graph
-    from crrn_cli.model.locate import locate_model, newest_model
+    from crrn_cli.artifacts.locate import locate_model, newest_model
+    from crrn_cli.inference.runtime import open_card, open_graph
+    from crrn_cli.utils.files import check_suffix, write_bytes
 
     check_suffix(out, ".onnx")
     model = model or newest_model()
@@ -30,8 +30,8 @@ def export(
     if float32 and path.suffix == ".onnx":
         raise CrrnError(f"{path}: is exported already. For --float32, pass its run or its model.safetensors.")
     if float32:
-        from crrn_cli.model.export import export_onnx
-        from crrn_cli.model.weights import load_model
+        from crrn_cli.artifacts.export import export_onnx
+        from crrn_cli.artifacts.weights import load_model
 
         network, card = load_model(path)
         graph = export_onnx(network, replace(card, ranges={}))

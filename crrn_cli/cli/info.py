@@ -11,7 +11,7 @@ from crrn_cli.cli.terminal import say, show, show_json, show_table
 from crrn_cli.errors import CrrnError
 
 if TYPE_CHECKING:
-    from crrn_cli.data.store import Store
+    from crrn_cli.data.dataset import Dataset
 
 
 def info(
@@ -24,16 +24,16 @@ def info(
     """Describe a prepared dataset or a model."""
     import h5py
 
-    from crrn_cli.data.store import DATA, Store, locate_dataset
-    from crrn_cli.model.locate import RUNS, newest_model
+    from crrn_cli.artifacts.locate import RUNS, newest_model
+    from crrn_cli.data.dataset import DATA, Dataset, locate_dataset
 
     subject = subject or newest_model()
     path = Path(subject)
     is_named_data = subject != "builtin" and not path.is_file() and (DATA / f"{subject}.h5").is_file()
     if is_named_data or path.suffix in (".h5", ".hdf5") or (path.is_file() and h5py.is_hdf5(path)):
-        store = Store(locate_dataset(subject))
-        say(f"Dataset: {store.path}")
-        show_json(_describe_dataset(store)) if as_json else show_dataset(store)
+        dataset = Dataset(locate_dataset(subject))
+        say(f"Dataset: {dataset.path}")
+        show_json(_describe_dataset(dataset)) if as_json else show_dataset(dataset)
     elif subject == "builtin" or path.exists() or (RUNS / subject).exists():
         say(f"Model: {subject}")
         _show_model(subject, as_json)
@@ -41,30 +41,30 @@ def info(
         raise CrrnError(f"{subject}: no such dataset or model. Check the name.")
 
 
-def _describe_dataset(store: "Store") -> dict[str, Any]:
-    pixels = store.class_pixels[store.splits != "unused"].sum(0).tolist()
+def _describe_dataset(dataset: "Dataset") -> dict[str, Any]:
+    pixels = dataset.class_pixels[dataset.splits != "unused"].sum(0).tolist()
     return {
-        "name": store.name,
-        "classes": store.classes.names,
-        "splits": store.split_sizes(),
-        "pixels": dict(zip(store.classes.names, pixels, strict=True)),
-        "folds": int(store.folds.max()),
-        "sizing": asdict(store.sizing),
+        "name": dataset.name,
+        "classes": dataset.classes.names,
+        "splits": dataset.split_sizes(),
+        "pixels": dict(zip(dataset.classes.names, pixels, strict=True)),
+        "folds": int(dataset.folds.max()),
+        "sizing": asdict(dataset.sizing),
     }
 
 
-def show_dataset(store: "Store") -> None:
-    splits = store.split_sizes()
-    counts = [store.class_pixels[store.indices(split)].sum(0) for split in splits]
+def show_dataset(dataset: "Dataset") -> None:
+    splits = dataset.split_sizes()
+    counts = [dataset.class_pixels[dataset.indices(split)].sum(0) for split in splits]
     rows = [
         (name, *(f"{count[index] / max(1, count.sum()):.2%}" for count in counts))
-        for index, name in enumerate(store.classes.names)
+        for index, name in enumerate(dataset.classes.names)
     ]
     show_table(("Share of labelled pixels", *splits), [*rows, (), ("Images", *splits.values())])
-    sizing = store.sizing
+    sizing = dataset.sizing
     size = f"{sizing.width}×{sizing.height}"
     show(
-        f"{len(store.classes)} classes, "
+        f"{len(dataset.classes)} classes, "
         + (f"at full resolution in tiles of {size}" if sizing.mode == "tiles" else f"at a working size of {size}")
     )
 
@@ -72,8 +72,8 @@ def show_dataset(store: "Store") -> None:
 def _show_model(model: str, as_json: bool) -> None:
     import json
 
-    from crrn_cli.labeling.runtime import open_card
-    from crrn_cli.model.locate import locate_model
+    from crrn_cli.artifacts.locate import locate_model
+    from crrn_cli.inference.runtime import open_card
 
     card = open_card(locate_model(model))
     if as_json:

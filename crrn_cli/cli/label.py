@@ -9,7 +9,7 @@ from crrn_cli.cli import options
 from crrn_cli.cli.terminal import Terminal, say, show, show_json
 
 if TYPE_CHECKING:
-    from crrn_cli.labeling.batch import Result
+    from crrn_cli.outputs.batch import Result
 
 FILES = "Files"
 LISTED = 20  # inputs; with more, a bar replaces the line for each
@@ -53,12 +53,12 @@ def label(
     ] = False,
 ) -> None:
     """Write a coloured map and an overlay for each photo, or an overlay video."""
-    from crrn_cli.files import check_suffix
-    from crrn_cli.labeling.batch import label_files
-    from crrn_cli.labeling.labeler import Labeler
-    from crrn_cli.labeling.outputs import find_inputs, is_video, write_shares
-    from crrn_cli.labeling.runtime import device_for
-    from crrn_cli.model.locate import locate_model, newest_model
+    from crrn_cli.artifacts.locate import locate_model, newest_model
+    from crrn_cli.inference.labeler import Labeler
+    from crrn_cli.inference.runtime import device_for
+    from crrn_cli.outputs.batch import label_files
+    from crrn_cli.outputs.names import find_inputs, is_video, write_shares
+    from crrn_cli.utils.files import check_suffix
 
     check_suffix(csv, ".csv")
     found = find_inputs(inputs, out)

@@ -55,8 +55,8 @@ def prepare(
 ) -> None:
     """Check a dataset and store it as one HDF5 file. Without SOURCE, list the recipes."""
     from crrn_cli.data import prepare as preparation
+    from crrn_cli.data.dataset import DATA, Dataset
     from crrn_cli.data.recipe import load_recipe, shipped_recipes
-    from crrn_cli.data.store import DATA, Store
 
     if source is None:
         recipes = [load_recipe(path) for path in shipped_recipes().values()]
@@ -90,8 +90,8 @@ def prepare(
     with Terminal() as terminal:
         prepared = preparation.prepare(recipe, origin, out, terminal)
     _tell_findings(prepared)
-    with closing(Store(out)) as store:
-        show_dataset(store)
+    with closing(Dataset(out)) as dataset:
+        show_dataset(dataset)
     say(f"Wrote {out}. Check the labels in {prepared.sheet}.")
     if save_recipe:
         _save(prepared, origin, save_recipe)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from crrn_cli.progress import Reporter
+from crrn_cli.utils.progress import Reporter
 
 if TYPE_CHECKING:
     from rich.progress import Progress

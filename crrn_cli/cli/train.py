@@ -89,7 +89,7 @@ def train(
     eager: Annotated[bool, _option(MACHINE, "No CUDA graphs.", "--eager")] = False,
 ) -> None:
     """Train a model. Ctrl-C saves, and --resume goes on."""
-    from crrn_cli.data.store import locate_dataset
+    from crrn_cli.data.dataset import locate_dataset
     from crrn_cli.training.run import Run, new_folder, newest_unfinished
     from crrn_cli.training.settings import Settings
 
@@ -134,7 +134,7 @@ def train(
 
 def _whole_path(key: str, value: str) -> str:
     """So that the run can be resumed from any folder."""
-    from crrn_cli.model.locate import locate_model
+    from crrn_cli.artifacts.locate import locate_model
 
     if key in ("init", "teacher"):
         return value if value == "builtin" or (key, value) == ("init", "none") else str(locate_model(value).resolve())
@@ -164,24 +164,26 @@ def _train(
 def _cross_validate(folder: Path, settings: "Settings", resume: bool, machine: dict[str, Any]) -> None:
     from statistics import mean, stdev
 
-    from crrn_cli.data.store import Store
+    from crrn_cli.data.dataset import Dataset
     from crrn_cli.evaluation.evaluate import evaluate, model_predictor
     from crrn_cli.evaluation.scores import percent
-    from crrn_cli.files import write_json
-    from crrn_cli.labeling.labeler import Labeler
+    from crrn_cli.inference.labeler import Labeler
     from crrn_cli.training.run import Run
+    from crrn_cli.utils.files import write_json
 
-    store = Store(Path(settings.data))
-    if store.folds.max() < 2 or UNDER_TORCHRUN:
-        raise CrrnError(f"{store.path}: --all-folds needs a recipe with `folds`, and --processes in place of torchrun.")
+    dataset = Dataset(Path(settings.data))
+    if dataset.folds.max() < 2 or UNDER_TORCHRUN:
+        raise CrrnError(
+            f"{dataset.path}: --all-folds needs a recipe with `folds`, and --processes in place of torchrun."
+        )
     say(f"If this stops, run the same command with: --resume --out {folder}")
     results, keys = {}, ("pa", "ca", "miou")
-    for fold in range(1, store.folds.max() + 1):
+    for fold in range(1, dataset.folds.max() + 1):
         run = Run(folder / f"fold-{fold}")
         is_started = resume and run.settings_file.exists()
         _train(run.folder, None if is_started else replace(settings, fold=fold), time.monotonic(), **machine)
-        store.resplit(fold, 0)
-        summary = evaluate(store, store.indices("test"), model_predictor(Labeler(run.folder, threads=1), store))[
+        dataset.resplit(fold, 0)
+        summary = evaluate(dataset, dataset.indices("test"), model_predictor(Labeler(run.folder, threads=1), dataset))[
             0
         ].summary()
         results[f"fold {fold}"] = {key: summary[key] for key in keys}

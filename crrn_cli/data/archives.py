@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from crrn_cli.errors import CrrnError, WriteError, reading
-from crrn_cli.files import is_wanted
 from crrn_cli.limits import MAX_ARCHIVE_MEMBERS, MAX_TEXT_BYTES, MAX_UNPACKED_BYTES
+from crrn_cli.utils.files import is_wanted
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 

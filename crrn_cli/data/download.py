@@ -9,8 +9,8 @@ import pooch
 from crrn_cli.data.archives import check_archive, is_archive
 from crrn_cli.data.recipe import Recipe
 from crrn_cli.errors import CrrnError
-from crrn_cli.files import cache_folder, exclusive, remove_partials, short_hash, whole_file
-from crrn_cli.progress import Reporter
+from crrn_cli.utils.files import atomic_write, cache_folder, file_lock, remove_partials, short_hash
+from crrn_cli.utils.progress import Reporter
 
 TIMEOUT = 20  # seconds without a byte
 PAUSES = (0, 1, 4)  # before each round over the mirrors
@@ -41,10 +41,10 @@ def _fetch(url: str, target: Path, checksums: list[str], reporter: Reporter) -> 
     if urlsplit(url).scheme not in ("http", "https"):
         raise ValueError("only http and https addresses are fetched")
     downloader = pooch.HTTPDownloader(progressbar=_Bar(target.name, reporter), chunk_size=2**18, timeout=TIMEOUT)
-    with whole_file(target) as scratch:
+    with atomic_write(target) as scratch:
         try:
             downloader(url, str(scratch), None)
-        except OSError as error:  # what requests raises; `whole_file` would blame the disk
+        except OSError as error:  # what requests raises; `atomic_write` would blame the disk
             raise ValueError(
                 str((getattr(error, "response", None) is not None and error) or type(error).__name__)
             ) from error
@@ -60,7 +60,7 @@ def _fetch(url: str, target: Path, checksums: list[str], reporter: Reporter) -> 
 def _download(entry: dict[str, list[str]], recipe: Recipe, reporter: Reporter) -> Path:
     target = cache_folder() / "downloads" / short_hash(entry["urls"][0]) / file_name(entry["urls"][0])
     failures = {}
-    with exclusive(target, wait=True):
+    with file_lock(target, wait=True):
         remove_partials(target)
         if target.exists():
             return target

@@ -1,4 +1,4 @@
-"""From any reader's samples to a checked store."""
+"""From any reader's samples to a checked dataset."""
 
 import math
 from collections.abc import Mapping
@@ -9,20 +9,20 @@ from pathlib import Path
 import numpy as np
 
 from crrn_cli.classes import ClassTable, parse_colour
-from crrn_cli.data.readers import READERS, detect_format
+from crrn_cli.data.dataset import Dataset
+from crrn_cli.data.formats import READERS, detect_format
 from crrn_cli.data.recipe import Recipe
 from crrn_cli.data.sample import Annotations, Findings, Sample
 from crrn_cli.data.sheet import contact_sheet
 from crrn_cli.data.source import Source, open_source
 from crrn_cli.data.splits import settle_splits, with_given_splits
-from crrn_cli.data.store import Store
-from crrn_cli.data.writer import Packed, StoreWriter, pack
+from crrn_cli.data.writer import DatasetWriter, Packed, pack
 from crrn_cli.errors import CrrnError
-from crrn_cli.files import exclusive, remove_partials, whole_file, write_bytes
 from crrn_cli.images import read_photo, read_size, turn_upright
 from crrn_cli.limits import MAX_IMAGES
-from crrn_cli.progress import SILENT, Reporter
 from crrn_cli.sizing import Sizing, whole_blocks
+from crrn_cli.utils.files import atomic_write, file_lock, remove_partials, write_bytes
+from crrn_cli.utils.progress import SILENT, Reporter
 
 LARGEST_AREA = 384 * 384  # of a working size that crrn picks: beyond it, training slows and gains little
 TILE = 384
@@ -38,10 +38,10 @@ class Prepared:
 
 def prepare(recipe: Recipe, origin: Path | None, out: Path, reporter: Reporter = SILENT) -> Prepared:
     findings = Findings(reporter)
-    with exclusive(out):
+    with file_lock(out):
         if out.exists():
             try:
-                Store(out).close()
+                Dataset(out).close()
             except CrrnError as error:
                 raise CrrnError(f"{error}\nIt is left as it is: remove it, or choose another --out.") from error
         remove_partials(out)
@@ -51,8 +51,8 @@ def prepare(recipe: Recipe, origin: Path | None, out: Path, reporter: Reporter =
             annotations = READERS[recipe.format](source, recipe, findings)
             sizing = _write(annotations, source, recipe, out, findings)
         sheet = out.with_suffix(".sheet.jpg")
-        with closing(Store(out)) as store:
-            write_bytes(sheet, contact_sheet(store))
+        with closing(Dataset(out)) as dataset:
+            write_bytes(sheet, contact_sheet(dataset))
     return Prepared(replace(recipe, size=list(sizing.size)), annotations.names, findings, sheet)
 
 
@@ -68,7 +68,7 @@ def _write(annotations: Annotations, source: Source, recipe: Recipe, out: Path, 
     samples = with_given_splits(annotations.samples, source, recipe, findings)
     sizing = _choose_sizing(samples, recipe)
     kept = []
-    with whole_file(out) as scratch, scratch.open("w+b") as file, closing(StoreWriter(file)) as writer:
+    with atomic_write(out) as scratch, scratch.open("w+b") as file, closing(DatasetWriter(file)) as writer:
         for sample, packed in findings.survey("Reading images", lambda s: _load(s, ids, classes, sizing), samples):
             if packed.entry.class_pixels.sum() < recipe.min_labelled * math.prod(packed.entry.size):
                 findings.left_out[f"under {recipe.min_labelled:.0%} labelled"].append(sample.name)

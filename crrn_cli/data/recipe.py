@@ -12,8 +12,8 @@ import tomli_w
 
 from crrn_cli.classes import parse_colour
 from crrn_cli.errors import CrrnError, check_version, reading
-from crrn_cli.files import read_text, write_bytes
 from crrn_cli.sizing import Sizing
+from crrn_cli.utils.files import read_text, write_bytes
 
 VERSION = 1
 CHOICES = {

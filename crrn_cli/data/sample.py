@@ -11,8 +11,8 @@ import numpy as np
 from crrn_cli.classes import Colour
 from crrn_cli.errors import CrrnError
 from crrn_cli.images import Embedded, Size
-from crrn_cli.parallel import thread_map
-from crrn_cli.progress import SILENT, Reporter
+from crrn_cli.utils.parallel import thread_map
+from crrn_cli.utils.progress import SILENT, Reporter
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -3,26 +3,26 @@
 import numpy as np
 
 from crrn_cli.classes import VOID
-from crrn_cli.data.store import Store
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.drawing import LEGEND_BACKGROUND, blend, draw_legend
 from crrn_cli.images import encode_jpeg, resize_labels, resize_photo
 
 CELL, PAIRS_ACROSS, IMAGES, GAP = 256, 3, 18, 6
 
 
-def contact_sheet(store: Store) -> bytes:
+def contact_sheet(dataset: Dataset) -> bytes:
     """A JPEG of images spread over the dataset. Void is darkened."""
-    chosen = np.unique(np.linspace(0, len(store) - 1, IMAGES).astype(int))
-    sizes = np.maximum(store.sizes[chosen] * CELL // store.sizes[chosen].max(1, keepdims=True), 1)
+    chosen = np.unique(np.linspace(0, len(dataset) - 1, IMAGES).astype(int))
+    sizes = np.maximum(dataset.sizes[chosen] * CELL // dataset.sizes[chosen].max(1, keepdims=True), 1)
     row_height, pair_width = sizes[:, 0].max() + GAP, 2 * CELL + GAP
-    found = np.flatnonzero(store.class_pixels[chosen].sum(0)).tolist()
+    found = np.flatnonzero(dataset.class_pixels[chosen].sum(0)).tolist()
     height = -(-len(chosen) // PAIRS_ACROSS) * row_height + 48 * (1 + len(found) // 8)
     sheet = np.full((height, PAIRS_ACROSS * pair_width, 3), LEGEND_BACKGROUND, np.uint8)
     for place, (index, (rows, columns)) in enumerate(zip(chosen, sizes.tolist(), strict=True)):
-        photo = resize_photo(store.photo(index), (rows, columns))
-        labels = np.ascontiguousarray(resize_labels(store.labels(index), (rows, columns)))
-        tinted = blend(photo.copy(), labels, store.classes)
+        photo = resize_photo(dataset.photo(index), (rows, columns))
+        labels = np.ascontiguousarray(resize_labels(dataset.labels(index), (rows, columns)))
+        tinted = blend(photo.copy(), labels, dataset.classes)
         tinted[labels == VOID] //= 2
         top, left = place // PAIRS_ACROSS * row_height, place % PAIRS_ACROSS * pair_width
         sheet[top : top + rows, left : left + 2 * columns] = np.hstack([photo, tinted])
-    return encode_jpeg(draw_legend(sheet, found, store.classes, most=1))
+    return encode_jpeg(draw_legend(sheet, found, dataset.classes, most=1))

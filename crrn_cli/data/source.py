@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path, PurePosixPath
 
+from crrn_cli.artifacts.stamps import read_stamp
 from crrn_cli.data.archives import Spool, is_archive
 from crrn_cli.data.recipe import Recipe
 from crrn_cli.errors import CrrnError
-from crrn_cli.files import walk
 from crrn_cli.images import IMAGE_SUFFIXES, is_image
-from crrn_cli.progress import Reporter
-from crrn_cli.stamps import read_stamp
+from crrn_cli.utils.files import walk
+from crrn_cli.utils.progress import Reporter
 
 
 class Source:

@@ -8,14 +8,14 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
+from crrn_cli.data.dataset import SPLITS, hash_fraction
 from crrn_cli.data.recipe import Recipe
 from crrn_cli.data.sample import Findings, Sample
 from crrn_cli.data.source import Source
-from crrn_cli.data.store import SPLITS, hash_fraction
 from crrn_cli.data.writer import Entry
 from crrn_cli.errors import CrrnError
-from crrn_cli.files import read_lines, short_hash
 from crrn_cli.images import IMAGE_SUFFIXES
+from crrn_cli.utils.files import read_lines, short_hash
 
 SPLIT_WORDS = {
     "train": "train", "training": "train", "test": "test", "testing": "test",

@@ -10,12 +10,12 @@ import h5py
 import numpy as np
 
 from crrn_cli.classes import ClassTable
-from crrn_cli.data.blocks import SIDE, to_blocks
-from crrn_cli.data.store import FORMAT, VERSION
+from crrn_cli.data.dataset import FORMAT, VERSION
+from crrn_cli.data.patches import PATCH, to_patches
 from crrn_cli.images import Size, count_ids, resize_labels, resize_photo
 from crrn_cli.sizing import Sizing
 
-BLOCK_BYTES = SIDE * SIDE * 4
+BLOCK_BYTES = PATCH * PATCH * 4
 BLOCK_CHUNK, LABEL_CHUNK = 64, 2**16
 
 
@@ -28,7 +28,7 @@ def photo_digest(rgb: np.ndarray) -> int:
 
 @dataclass
 class Entry:
-    """One image's row in the store's tables."""
+    """One image's row in the dataset's tables."""
 
     name: str
     digest: int
@@ -54,7 +54,7 @@ def pack(name: str, rgb: np.ndarray, labels: np.ndarray, classes: int, working_s
     entry = Entry(name, photo_digest(rgb), (rgb.shape[0], rgb.shape[1]), working_size, count_ids(labels)[:classes])
     image = cv2.cvtColor(resize_photo(rgb, working_size), cv2.COLOR_RGB2RGBA)
     image[..., 3] = resize_labels(labels, working_size)
-    blocks = to_blocks(image)
+    blocks = to_patches(image)
     flat = labels.tobytes()
     # Compressed here because HDF5 would do it under its one lock.
     chunks = [
@@ -64,11 +64,11 @@ def pack(name: str, rgb: np.ndarray, labels: np.ndarray, classes: int, working_s
     return Packed(entry, blocks, chunks)
 
 
-class StoreWriter:
+class DatasetWriter:
     def __init__(self, file: IO[bytes]) -> None:
         # Through a Python file, a full disk is an ordinary OSError.
         self._file = h5py.File(file, "w", rdcc_nbytes=0)
-        block = (SIDE, SIDE, 4)
+        block = (PATCH, PATCH, 4)
         self._blocks = self._file.create_dataset(
             "blocks", (0, *block), np.uint8, maxshape=(None, *block), chunks=(BLOCK_CHUNK, *block)
         )
@@ -95,7 +95,7 @@ class StoreWriter:
 
     def _flush(self, chunks: int) -> None:
         size = BLOCK_CHUNK * BLOCK_BYTES
-        self._blocks.id.set_extent((self._blocks_written + chunks * BLOCK_CHUNK, SIDE, SIDE, 4))
+        self._blocks.id.set_extent((self._blocks_written + chunks * BLOCK_CHUNK, PATCH, PATCH, 4))
         for _ in range(chunks):
             self._blocks.id.write_direct_chunk((self._blocks_written, 0, 0, 0), self._pending[:size].ljust(size, b"\0"))
             self._blocks_written += BLOCK_CHUNK

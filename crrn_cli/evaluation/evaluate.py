@@ -1,4 +1,4 @@
-"""Scoring a model, or another tool's masks, on a store's images."""
+"""Scoring a model, or another tool's masks, on a dataset's images."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,42 +8,42 @@ import cv2
 import numpy as np
 
 from crrn_cli.classes import VOID, ClassTable
-from crrn_cli.data.readers.pairing import MASK_AFFIX
-from crrn_cli.data.store import Store
+from crrn_cli.data.dataset import Dataset
+from crrn_cli.data.formats.pairing import MASK_AFFIX
 from crrn_cli.errors import CrrnError
 from crrn_cli.evaluation.scores import Scores, count_confusion
-from crrn_cli.files import walk
 from crrn_cli.images import is_image, pack_colours, read_mask
-from crrn_cli.labeling.labeler import Labeler
-from crrn_cli.labeling.upsample import upsample_argmax
-from crrn_cli.parallel import WORKERS, thread_map
-from crrn_cli.progress import SILENT, Reporter
+from crrn_cli.inference.labeler import Labeler
+from crrn_cli.inference.upsample import upsample_argmax
+from crrn_cli.utils.files import walk
+from crrn_cli.utils.parallel import WORKERS, thread_map
+from crrn_cli.utils.progress import SILENT, Reporter
 
-# An image's index in the store, to its map in the store's class ids at its original size.
+# An image's index in the dataset, to its map in the dataset's class ids at its original size.
 Predictor = Callable[[int], np.ndarray]
 
 
-def _translation(source: ClassTable, store: Store) -> np.ndarray:
-    lookup = source.ids_in(store.classes)
+def _translation(source: ClassTable, dataset: Dataset) -> np.ndarray:
+    lookup = source.ids_in(dataset.classes)
     if (lookup == VOID).all():
         raise CrrnError(
-            f"{store.path}: shares no class name with the model, whose classes are {', '.join(source.names[:8])} "
+            f"{dataset.path}: shares no class name with the model, whose classes are {', '.join(source.names[:8])} "
             "and so on. Rename classes in a recipe, or pass the model's own dataset as --data."
         )
     return lookup
 
 
-def model_predictor(labeler: Labeler, store: Store) -> Predictor:
-    lookup = _translation(labeler.card.classes, store)
+def model_predictor(labeler: Labeler, dataset: Dataset) -> Predictor:
+    lookup = _translation(labeler.card.classes, dataset)
 
     def predict(index: int) -> np.ndarray:
-        height, width = store.sizes[index].tolist()
-        return cv2.LUT(upsample_argmax(labeler.logits(store.photo(index), (height, width)), (height, width)), lookup)
+        height, width = dataset.sizes[index].tolist()
+        return cv2.LUT(upsample_argmax(labeler.logits(dataset.photo(index), (height, width)), (height, width)), lookup)
 
     return predict
 
 
-def _find_masks(folder: Path, store: Store, indices: np.ndarray) -> dict[int, Path]:
+def _find_masks(folder: Path, dataset: Dataset, indices: np.ndarray) -> dict[int, Path]:
     by_stem = defaultdict(list)
     for path in filter(is_image, walk(folder)):
         for stem in {
@@ -54,7 +54,7 @@ def _find_masks(folder: Path, store: Store, indices: np.ndarray) -> dict[int, Pa
             by_stem[stem].append(path)
     masks, problems = {}, []
     for index in indices.tolist():
-        name = PurePosixPath(store.names[index])
+        name = PurePosixPath(dataset.names[index])
         shared = {
             path: len(set(path.relative_to(folder).parts) & set(name.parts[:-1]))
             for path in by_stem[name.stem.casefold()]
@@ -69,14 +69,14 @@ def _find_masks(folder: Path, store: Store, indices: np.ndarray) -> dict[int, Pa
     return masks
 
 
-def mask_predictor(folder: Path, classes: ClassTable, store: Store, indices: np.ndarray) -> Predictor:
+def mask_predictor(folder: Path, classes: ClassTable, dataset: Dataset, indices: np.ndarray) -> Predictor:
     """Masks hold ids into `classes`, or its colours. Any other value counts as wrong."""
-    masks, lookup = _find_masks(folder, store, indices), _translation(classes, store)
+    masks, lookup = _find_masks(folder, dataset, indices), _translation(classes, dataset)
 
     def predict(index: int) -> np.ndarray:
         mask = read_mask(masks[index])
-        if mask.values.shape != tuple(store.sizes[index]) or mask.is_lossy:
-            height, width = store.sizes[index]
+        if mask.values.shape != tuple(dataset.sizes[index]) or mask.is_lossy:
+            height, width = dataset.sizes[index]
             raise CrrnError(f"{masks[index]}: must be a lossless mask of {width}×{height}, like its labels.")
         if not mask.is_colour:
             return lookup[np.where(mask.values < 0, VOID, mask.values.clip(max=VOID))]
@@ -91,16 +91,16 @@ def mask_predictor(folder: Path, classes: ClassTable, store: Store, indices: np.
 
 
 def evaluate(
-    store: Store, indices: np.ndarray, predict: Predictor, reporter: Reporter = SILENT, workers: int = WORKERS
+    dataset: Dataset, indices: np.ndarray, predict: Predictor, reporter: Reporter = SILENT, workers: int = WORKERS
 ) -> tuple[Scores, dict[int, float]]:
     """The scores, and the pixel accuracy of each image that has labels."""
-    classes = len(store.classes)
+    classes = len(dataset.classes)
     total, accuracies = np.zeros((classes, classes + 1), np.int64), {}
     matrices = thread_map(
-        lambda index: count_confusion(store.labels(index), predict(index), classes), indices.tolist(), workers
+        lambda index: count_confusion(dataset.labels(index), predict(index), classes), indices.tolist(), workers
     )
     for matrix, index in zip(reporter.track("Scoring", matrices, len(indices)), indices.tolist(), strict=True):
         total += matrix
         if matrix.any():
             accuracies[index] = float(matrix.trace() / matrix.sum())
-    return Scores(store.classes.names, total, len(indices)), accuracies
+    return Scores(dataset.classes.names, total, len(indices)), accuracies

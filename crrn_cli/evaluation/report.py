@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from crrn_cli.classes import VOID, format_colour
-from crrn_cli.data.store import Store
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.drawing import colourise
 from crrn_cli.evaluation.evaluate import Predictor
 from crrn_cli.evaluation.scores import Scores, percent
@@ -20,14 +20,14 @@ ERROR_COLOURS = np.array([[235, 235, 235], [214, 40, 40], [0, 0, 0]], np.uint8) 
 CURVE_COLOURS = {"loss": "#444", "pa": "#1f77b4", "ca": "#d95f02", "miou": "#1b9e77"}
 
 
-def _class_rows(summary: dict[str, Any], store: Store) -> str:
+def _class_rows(summary: dict[str, Any], dataset: Dataset) -> str:
     def bar(value: float | None) -> str:
         return f'<td class="number">{percent(value)}<td class="bar"><i style="width:{100 * (value or 0):.1f}%"></i>'
 
     return "".join(
         f'<tr><th><b style="background:{format_colour(colour)}"></b>{escape(entry["name"])}'
         f'<td class="number">{entry["pixels"]:,}{bar(entry["accuracy"])}{bar(entry["iou"])}'
-        for entry, colour in zip(summary["classes"], store.classes.colours, strict=True)
+        for entry, colour in zip(summary["classes"], dataset.classes.colours, strict=True)
     )
 
 
@@ -69,15 +69,15 @@ def _chart(history: list[dict[str, float]], keys: list[str], title: str) -> str:
     return f'<svg viewBox="0 0 490 235">{"".join(parts)}</svg>'
 
 
-def _example(store: Store, index: int, accuracy: float, predict: Predictor) -> str:
-    rows, columns = np.maximum(store.sizes[index] * EXAMPLE_SIDE // store.sizes[index].max(), 1).tolist()
+def _example(dataset: Dataset, index: int, accuracy: float, predict: Predictor) -> str:
+    rows, columns = np.maximum(dataset.sizes[index] * EXAMPLE_SIDE // dataset.sizes[index].max(), 1).tolist()
     truth, predicted = (
-        np.ascontiguousarray(resize_labels(ids, (rows, columns))) for ids in (store.labels(index), predict(index))
+        np.ascontiguousarray(resize_labels(ids, (rows, columns))) for ids in (dataset.labels(index), predict(index))
     )
     pictures = {
-        "photo": ("jpeg", encode_jpeg(resize_photo(store.photo(index), (rows, columns)))),
-        "truth": ("png", encode_png(colourise(truth, store.classes))),
-        "prediction": ("png", encode_png(colourise(predicted, store.classes))),
+        "photo": ("jpeg", encode_jpeg(resize_photo(dataset.photo(index), (rows, columns)))),
+        "truth": ("png", encode_png(colourise(truth, dataset.classes))),
+        "prediction": ("png", encode_png(colourise(predicted, dataset.classes))),
         "errors": ("png", encode_png(ERROR_COLOURS[np.where(truth == VOID, 2, truth != predicted)])),
     }
     figures = "".join(
@@ -85,7 +85,7 @@ def _example(store: Store, index: int, accuracy: float, predict: Predictor) -> s
         f"<figcaption>{caption}</figcaption></figure>"
         for caption, (kind, content) in pictures.items()
     )
-    return f'<h3>{escape(store.names[index])}: PA {percent(accuracy)}</h3><div class="example">{figures}</div>'
+    return f'<h3>{escape(dataset.names[index])}: PA {percent(accuracy)}</h3><div class="example">{figures}</div>'
 
 
 def render_report(
@@ -93,7 +93,7 @@ def render_report(
     notes: list[str],
     scores: Scores,
     accuracies: dict[int, float],
-    store: Store,
+    dataset: Dataset,
     predict: Predictor,
     history: list[dict[str, float]],
 ) -> bytes:
@@ -107,10 +107,10 @@ def render_report(
         title=escape(title),
         size=f"{summary['images']:,} images, {summary['pixels']:,} labelled pixels",
         notes="".join(f'<p class="note">{escape(note)}</p>' for note in notes),
-        classes=_class_rows(summary, store),
+        classes=_class_rows(summary, dataset),
         confusion=_confusion_rows(scores),
         curves=curves or "<p>There is no training history beside this model.</p>",
-        best="".join(_example(store, index, accuracies[index], predict) for index in best),
-        worst="".join(_example(store, index, accuracies[index], predict) for index in worst),
+        best="".join(_example(dataset, index, accuracies[index], predict) for index in best),
+        worst="".join(_example(dataset, index, accuracies[index], predict) for index in worst),
     )
     return page.encode(errors="replace")

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from crrn_cli.classes import VOID
-from crrn_cli.data.blocks import SIDE
+from crrn_cli.data.patches import PATCH
 from crrn_cli.limits import MAX_WORKING_SIDE
 from crrn_cli.sizing import Sizing, whole_blocks
 from crrn_cli.training.pool import Layout, Pool
@@ -119,11 +119,11 @@ class Sampler:
         draw = {}
         for name, cells in self.pool.cells.items():
             for axis, key in enumerate(("rows", "columns")):
-                length = crop[axis] * cells // SIDE
+                length = crop[axis] * cells // PATCH
                 along = (np.arange(length) + 0.5) / length
                 along = np.where(flipped, 1 - along, along) if axis else along
-                at = (starts[:, [axis]] + along * extents[:, [axis]]) * cells / SIDE  # (count, length), in cells
-                last = sizes[:, [axis]] * cells // SIDE - 1
+                at = (starts[:, [axis]] + along * extents[:, [axis]]) * cells / PATCH  # (count, length), in cells
+                last = sizes[:, [axis]] * cells // PATCH - 1
                 if name == "pixels":
                     draw[f"outside {key}"] = ((at < 0) | (at >= last + 1)).astype(np.uint8) * np.uint8(VOID)
                     taps = np.floor(at)
@@ -148,10 +148,10 @@ def _colours(random: np.random.Generator, count: int, amount: float) -> dict[str
 
 
 def _boxes(random: np.random.Generator, count: int, crop: list[int], share: float) -> dict[str, np.ndarray]:
-    """CutMix (Yun et al., 2019), in whole blocks of the store so that every layer is cut at the same place."""
+    """CutMix (Yun et al., 2019), in whole blocks of the dataset so that every layer is cut at the same place."""
     boxes, chosen = {}, random.random((count, 1)) < share
     for key, side in zip(("rows", "columns"), crop, strict=True):
-        along = (np.arange(side // SIDE) + 0.5) * SIDE / side
+        along = (np.arange(side // PATCH) + 0.5) * PATCH / side
         extent = random.uniform(0.4, 1, (count, 1))
         start = _placed(random, (count, 1)) * (1 - extent)
         boxes[f"box {key}"] = chosen & (start <= along) & (along < start + extent)
@@ -168,7 +168,7 @@ def _offsets(taps: np.ndarray, axis: int, cells: int, layout: Layout) -> np.ndar
     block, within = np.divmod(taps, cells)
     if axis:
         return block * cells**2 + within
-    return (layout.first_blocks[:, None] + block * layout.columns[:, None]) * cells**2 + within * cells
+    return (layout.first_patches[:, None] + block * layout.columns[:, None]) * cells**2 + within * cells
 
 
 def _mixed(values: Tensor, draw: Draw) -> Tensor:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from safetensors import safe_open
 
+from crrn_cli.artifacts.card import read_trained_on
+from crrn_cli.artifacts.weights import load_model, save_model, signed
 from crrn_cli.errors import check_version, reading
-from crrn_cli.model.card import read_trained_on
-from crrn_cli.model.weights import load_model, save_model, signed
 from crrn_cli.training.start import State
 
 VERSION = 1

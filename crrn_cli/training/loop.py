@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import torch
 
 from crrn_cli.errors import CrrnError
-from crrn_cli.progress import Reporter
 from crrn_cli.training.augment import Sampler
 from crrn_cli.training.budget import Budget
 from crrn_cli.training.optimiser import rate_factor
 from crrn_cli.training.ranks import Ranks
 from crrn_cli.training.start import State
 from crrn_cli.training.step import Step
+from crrn_cli.utils.progress import Reporter
 
 CHECKPOINT_SECONDS = 25.0
 RECORDS, VALIDATIONS = 100, 4  # in a run

@@ -1,4 +1,4 @@
-"""The training images, kept on the device if they fit and streamed from the store if not."""
+"""The training images, kept on the device if they fit and streamed from the dataset if not."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crrn_cli.data.blocks import SIDE
-from crrn_cli.data.store import Store
+from crrn_cli.data.dataset import Dataset
+from crrn_cli.data.patches import PATCH
 
 HOST_BYTES = 1_200_000_000  # keeps `fast` under 3 GB in all
 
-# Reads a run of the store's blocks as (n, cells, cells, channels): pixels, features or a teacher's answers.
+# Reads a run of the dataset's blocks as (n, cells, cells, channels): pixels, features or a teacher's answers.
 Layer = Callable[[int, int], np.ndarray]
 
 
@@ -20,25 +20,25 @@ Layer = Callable[[int, int], np.ndarray]
 class Layout:
     """Where some images, or windows of them, lie in tensors of blocks."""
 
-    first_blocks: np.ndarray  # (n,): the index that the image's top left block has, or would have
+    first_patches: np.ndarray  # (n,): the index that the image's top left block has, or would have
     columns: np.ndarray  # (n,): blocks in a row of the window
 
 
 class Pool:
     def __init__(
         self,
-        store: Store,
+        dataset: Dataset,
         indices: np.ndarray,
         device: torch.device,
         layers: dict[str, Layer] | None = None,
         limit: int | None = None,
     ) -> None:
         self.device = device
-        self.sizes = store.working_sizes[indices]
-        self.class_pixels = store.class_pixels[indices]
-        self._first_blocks = store.first_blocks[indices]
-        self._grids = self.sizes // SIDE
-        self._layers: dict[str, Layer] = {"pixels": store.blocks} | (layers or {})
+        self.sizes = dataset.working_sizes[indices]
+        self.class_pixels = dataset.class_pixels[indices]
+        self._first_patches = dataset.first_patches[indices]
+        self._grids = self.sizes // PATCH
+        self._layers: dict[str, Layer] = {"pixels": dataset.patches} | (layers or {})
         self.cells = {name: layer(0, 1).shape[1] for name, layer in self._layers.items()}
         if limit is None:
             limit = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else HOST_BYTES
@@ -53,11 +53,11 @@ class Pool:
     def fetch(self, images: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tuple[dict[str, Tensor], Layout]:
         """Tensors that hold, of each image, at least the pixels from `starts` to `stops`, both (n, 2)."""
         if self.is_resident:
-            return self._tensors, Layout(self._layout.first_blocks[images], self._layout.columns[images])
+            return self._tensors, Layout(self._layout.first_patches[images], self._layout.columns[images])
         grids = self._grids[images]
         # One block more on each side feeds the interpolation of coarse layers.
-        starts = np.clip(starts // SIDE - 1, 0, grids - 1).astype(np.int64)
-        stops = np.clip(stops // SIDE + 2, 1, grids).astype(np.int64)
+        starts = np.clip(starts // PATCH - 1, 0, grids - 1).astype(np.int64)
+        stops = np.clip(stops // PATCH + 2, 1, grids).astype(np.int64)
         narrow = grids[:, 1] <= 3 * (stops - starts)[:, 1]  # one long read beats many short ones
         starts[narrow, 1], stops[narrow, 1] = 0, grids[narrow, 1]
         return self._load(images, starts, stops)
@@ -65,7 +65,7 @@ class Pool:
     def _load(self, images: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tuple[dict[str, Tensor], Layout]:
         runs = []
         for image, (top, left), (bottom, right) in zip(images, starts, stops, strict=True):
-            first, columns = self._first_blocks[image], self._grids[image, 1]
+            first, columns = self._first_patches[image], self._grids[image, 1]
             if right - left == columns:
                 runs.append((first + top * columns, first + bottom * columns))
             else:

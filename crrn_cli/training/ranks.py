@@ -15,9 +15,9 @@ import torch
 from torch import distributed, nn
 
 from crrn_cli.errors import CrrnError
-from crrn_cli.model.devices import choose_device
-from crrn_cli.parallel import CORES
 from crrn_cli.training import UNDER_TORCHRUN
+from crrn_cli.utils.devices import choose_device
+from crrn_cli.utils.parallel import CORES
 
 T = TypeVar("T")
 

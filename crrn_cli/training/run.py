@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
 
-from crrn_cli.data.store import locate_dataset
+from crrn_cli.artifacts.locate import RUNS, SETTINGS_NAME, WEIGHTS_NAME
+from crrn_cli.data.dataset import locate_dataset
 from crrn_cli.errors import CrrnError, check_version, reading
-from crrn_cli.files import exclusive, read_json, remove_partials, write_json
-from crrn_cli.model.locate import RUNS, SETTINGS_NAME, WEIGHTS_NAME
 from crrn_cli.training.settings import Settings
+from crrn_cli.utils.files import file_lock, read_json, remove_partials, write_json
 
 VERSION = 2
 
@@ -88,7 +88,7 @@ def newest_unfinished() -> Path:
 def claim(folder: Path, settings: Settings | None) -> Iterator[Run]:
     """Start a run with `settings`, or without them go on with the one that is there."""
     run = Run(folder)
-    with exclusive(folder):
+    with file_lock(folder):
         for path in (run.settings_file, run.history_file, run.checkpoint, run.weights, run.graph):
             remove_partials(path)
         if settings:

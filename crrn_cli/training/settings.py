@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from crrn_cli.data.store import Store
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.errors import CrrnError
 from crrn_cli.model.config import PRESETS
 
@@ -95,25 +95,25 @@ class Settings:
         return self.init not in (None, "none") and self.width == 1 and not gains_backbone
 
 
-def _views(store: Store) -> float:
-    return store.sizing.views(store.working_sizes[store.indices("train")])
+def _views(dataset: Dataset) -> float:
+    return dataset.sizing.views(dataset.working_sizes[dataset.indices("train")])
 
 
-def epoch_steps(settings: Settings, store: Store) -> float:
-    return _views(store) / ((settings.batch_size or 1) * settings.processes)
+def epoch_steps(settings: Settings, dataset: Dataset) -> float:
+    return _views(dataset) / ((settings.batch_size or 1) * settings.processes)
 
 
-def settled(settings: Settings, store: Store, on_gpu: bool, processes: int) -> Settings:
+def settled(settings: Settings, dataset: Dataset, on_gpu: bool, processes: int) -> Settings:
     if settings.data_digest:
-        if settings.data_digest != store.digest:
-            raise CrrnError(f"{store.path}: has changed since the run began. Restore it, or start a new run.")
+        if settings.data_digest != dataset.digest:
+            raise CrrnError(f"{dataset.path}: has changed since the run began. Restore it, or start a new run.")
         if settings.processes != processes:
             raise CrrnError(f"This run used {settings.processes} processes. Resume it with as many.")
         return settings
     defaults = DEFAULTS[settings.preset] | {
         "live_teacher": on_gpu and bool(settings.teacher),
         "init": "builtin"
-        if settings.preset == "fast" and settings.width == 1 and not settings.backbone and not store.is_benchmark
+        if settings.preset == "fast" and settings.width == 1 and not settings.backbone and not dataset.is_benchmark
         else "none",
     }
     if on_gpu and settings.preset == "fast":
@@ -121,13 +121,13 @@ def settled(settings: Settings, store: Store, on_gpu: bool, processes: int) -> S
     elif settings.finetune and not on_gpu:
         defaults["batch_size"] = 4  # there is time for few images, and they should make many steps
     chosen: dict[str, Any] = {key: value for key, value in defaults.items() if getattr(settings, key) is None}
-    settings = replace(settings, **chosen, data_digest=store.digest, processes=processes)
+    settings = replace(settings, **chosen, data_digest=dataset.digest, processes=processes)
     if settings.learning_rate is None:
         share = PRETRAINED_RATE if settings.backbone_name else 1
         if settings.continues:
-            share = float(np.interp(_views(store), INIT_IMAGES, INIT_RATES))
+            share = float(np.interp(_views(dataset), INIT_IMAGES, INIT_RATES))
         settings = replace(settings, learning_rate=share * BASE_RATES[settings.optimiser or "muon"])
     if settings.seconds or settings.steps:
         return settings
-    steps = math.ceil((settings.epochs or DEFAULT_EPOCHS[settings.preset]) * epoch_steps(settings, store))
+    steps = math.ceil((settings.epochs or DEFAULT_EPOCHS[settings.preset]) * epoch_steps(settings, dataset))
     return replace(settings, epochs=None, steps=steps if settings.epochs else min(max(steps, FEWEST_STEPS), MOST_STEPS))

@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from crrn_cli.data.store import Store
+from crrn_cli.artifacts.card import Card, read_trained_on
+from crrn_cli.artifacts.locate import locate_model
+from crrn_cli.artifacts.weights import build_network, load_model, transfer
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.errors import CrrnError
-from crrn_cli.model.card import Card, read_trained_on
 from crrn_cli.model.config import PRESETS, Architecture
-from crrn_cli.model.locate import locate_model
 from crrn_cli.model.network import Network
-from crrn_cli.model.weights import build_network, load_model, transfer
-from crrn_cli.progress import Reporter
 from crrn_cli.sizing import Sizing
 from crrn_cli.training.settings import Settings
+from crrn_cli.utils.progress import Reporter
 
 PAPER_SIZING = Sizing(256, 256, "stretch")
 FEW_CLASSES = 16  # up to here, logits at stride 4 cost little
@@ -52,20 +52,20 @@ def _architecture(settings: Settings, classes: int, source: Card | None) -> Arch
     )
 
 
-def first_state(settings: Settings, store: Store, reporter: Reporter) -> State:
+def first_state(settings: Settings, dataset: Dataset, reporter: Reporter) -> State:
     torch.manual_seed(settings.seed)
-    trained_on = [store.digests[store.indices("train")]]
+    trained_on = [dataset.digests[dataset.indices("train")]]
     source, source_card = None, None
     if settings.init and settings.init != "none":
         source, source_card = load_model(locate_model(settings.init))
         trained_on.append(read_trained_on(locate_model(settings.init)))
     if settings.teacher:
         trained_on.append(read_trained_on(locate_model(settings.teacher)))
-    design = _architecture(settings, len(store.classes), source_card)
+    design = _architecture(settings, len(dataset.classes), source_card)
     if (settings.backbone_file or settings.finetune) and not design.backbone:
         raise CrrnError("--backbone-file and --finetune need a backbone. Add --preset accurate.")
-    sizing = replace(PAPER_SIZING, scale=store.sizing.scale) if design.embedding == "blocks" else store.sizing
-    card = Card(design, store.classes, sizing, (0.0,) * len(store.classes), store.name)
+    sizing = replace(PAPER_SIZING, scale=dataset.sizing.scale) if design.embedding == "blocks" else dataset.sizing
+    card = Card(design, dataset.classes, sizing, (0.0,) * len(dataset.classes), dataset.name)
     network = build_network(card)
     has_backbone = source_card and source_card.architecture.backbone == design.backbone
     if network.backbone and not has_backbone:

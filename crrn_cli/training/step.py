@@ -7,13 +7,13 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from crrn_cli.model.devices import autocast
-from crrn_cli.model.replay import Replay
 from crrn_cli.sizing import BLOCK
 from crrn_cli.training.augment import Draw, assemble
 from crrn_cli.training.loss import Loss
 from crrn_cli.training.optimiser import Optimiser
 from crrn_cli.training.teacher import LiveTeacher
+from crrn_cli.utils.cuda_graph import CudaGraph
+from crrn_cli.utils.devices import autocast
 
 
 def keep_freed_memory() -> None:
@@ -67,5 +67,5 @@ class GraphedStep(Step):
 
     def __call__(self, tensors: dict[str, Tensor], draw: Draw) -> Tensor:
         if (shapes := [values.shape for values in draw.values()]) != self._shapes:
-            self._shapes, self._replay = shapes, Replay(partial(self.run, tensors), torch.cuda.Stream(self.device))
+            self._shapes, self._replay = shapes, CudaGraph(partial(self.run, tensors), torch.cuda.Stream(self.device))
         return self._replay(draw).clone()

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from crrn_cli.artifacts.locate import locate_model
+from crrn_cli.artifacts.weights import load_model
 from crrn_cli.classes import VOID, ClassTable
 from crrn_cli.errors import CrrnError
 from crrn_cli.model.layers import resize
-from crrn_cli.model.locate import locate_model
 from crrn_cli.model.network import Network
 from crrn_cli.model.readout import Decoder
-from crrn_cli.model.weights import load_model
 
 HINT = 2.0  # the weight of a guess at the teacher's features, beside the other losses
 

@@ -10,18 +10,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from crrn_cli.data.store import Store
+from crrn_cli.artifacts.export import export_onnx
+from crrn_cli.artifacts.int8 import measure_ranges
+from crrn_cli.artifacts.weights import save_model, signed
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.errors import CrrnError
 from crrn_cli.evaluation.evaluate import evaluate, model_predictor
 from crrn_cli.evaluation.scores import percent
-from crrn_cli.files import write_bytes, write_json
-from crrn_cli.labeling.labeler import Labeler
-from crrn_cli.labeling.torch_runtime import TorchRuntime
-from crrn_cli.model.devices import has_fast_bfloat16
-from crrn_cli.model.export import export_onnx
-from crrn_cli.model.int8 import measure_ranges
-from crrn_cli.model.weights import save_model, signed
-from crrn_cli.progress import SILENT, Reporter
+from crrn_cli.inference.labeler import Labeler
+from crrn_cli.inference.torch_runtime import TorchRuntime
 from crrn_cli.training import augment
 from crrn_cli.training.augment import Augmentation, Sampler
 from crrn_cli.training.board import Board
@@ -38,6 +35,9 @@ from crrn_cli.training.settings import BASE_RATES, Settings, epoch_steps, settle
 from crrn_cli.training.start import State, first_state
 from crrn_cli.training.step import GraphedStep, Step, keep_freed_memory
 from crrn_cli.training.teacher import LiveTeacher, Teacher
+from crrn_cli.utils.devices import has_fast_bfloat16
+from crrn_cli.utils.files import write_bytes, write_json
+from crrn_cli.utils.progress import SILENT, Reporter
 
 VALIDATION_IMAGES = 200  # during training; `crrn eval --split val` scores them all
 MEASURED_PIXELS = 6_000_000  # for the ranges of 8-bit convolutions: under a second's work
@@ -69,24 +69,24 @@ def _train_rank(leaders_run: Run | None, started: float, eager: bool, reporter: 
     if run is None or ranks.share(run.weights.exists()):
         return
     with (
-        closing(Store(run.dataset())) as store,
+        closing(Dataset(run.dataset())) as dataset,
         tempfile.TemporaryDirectory(prefix="crrn-", ignore_cleanup_errors=True) as scratch,
     ):
         settings = ranks.share(run.settings())
-        store.resplit(settings.fold, settings.holdout)
-        if not store.class_pixels[store.indices("train")].any():
-            raise CrrnError(f"{store.path}: no labelled training images. Add some, or prepare with --test-share 0.")
-        if settings.holdout and not len(store.indices("val")):
-            raise CrrnError(f"{store.path}: --holdout {settings.holdout} picks none of its few images. Raise it.")
+        dataset.resplit(settings.fold, settings.holdout)
+        if not dataset.class_pixels[dataset.indices("train")].any():
+            raise CrrnError(f"{dataset.path}: no labelled training images. Add some, or prepare with --test-share 0.")
+        if settings.holdout and not len(dataset.indices("val")):
+            raise CrrnError(f"{dataset.path}: --holdout {settings.holdout} picks none of its few images. Raise it.")
         if settings.finetune is None:
-            settings = replace(settings, finetune=ranks.share(pays_to_finetune(settings, store, ranks.device)))
-        settings = settled(settings, store, ranks.device.type == "cuda", ranks.count)
+            settings = replace(settings, finetune=ranks.share(pays_to_finetune(settings, dataset, ranks.device)))
+        settings = settled(settings, dataset, ranks.device.type == "cuda", ranks.count)
         if ranks.leads:
             run.save_settings(settings)
-        state = load_checkpoint(run.checkpoint) if run.checkpoint.exists() else first_state(settings, store, reporter)
+        state = load_checkpoint(run.checkpoint) if run.checkpoint.exists() else first_state(settings, dataset, reporter)
         if state.step:
             reporter.note(f"Resuming at step {state.step:,}.")
-        _Trainer(run, settings, store, state, ranks, Budget(settings, started, state.seconds), reporter).train(
+        _Trainer(run, settings, dataset, state, ranks, Budget(settings, started, state.seconds), reporter).train(
             Path(scratch), eager
         )
 
@@ -96,13 +96,13 @@ class _Trainer:
         self,
         run: Run,
         settings: Settings,
-        store: Store,
+        dataset: Dataset,
         state: State,
         ranks: Ranks,
         budget: Budget,
         reporter: Reporter,
     ) -> None:
-        self.run, self.settings, self.store, self.state = run, settings, store, state
+        self.run, self.settings, self.dataset, self.state = run, settings, dataset, state
         self.ranks, self.budget, self.reporter = ranks, budget, reporter
         self.board = Board(run.folder, state.step) if settings.tensorboard and ranks.leads else None
         self.bfloat16 = has_fast_bfloat16(ranks.device) and not settings.float32
@@ -113,7 +113,9 @@ class _Trainer:
                 network.backbone.unfreeze()
         self.teacher = None
         if settings.teacher and settings.live_teacher:
-            self.teacher = LiveTeacher(Teacher(settings.teacher, store.classes, ranks.device), network).to(ranks.device)
+            self.teacher = LiveTeacher(Teacher(settings.teacher, dataset.classes, ranks.device), network).to(
+                ranks.device
+            )
         kind = settings.optimiser or "muon"
         head_rate = BASE_RATES[kind] if settings.continues else None  # new classes start from nothing
         self.optimiser = Optimiser(network, kind, settings.learning_rate, self.bfloat16, self.teacher, head_rate)
@@ -125,10 +127,10 @@ class _Trainer:
         settings, state, ranks = self.settings, self.state, self.ranks
         length = f"{settings.seconds:g} seconds" if settings.seconds else f"{settings.steps:,} steps"
         self.reporter.note(
-            f"Training {settings.preset} ({self.parameters:,} parameters) on {len(self.store.indices('train')):,} "
+            f"Training {settings.preset} ({self.parameters:,} parameters) on {len(self.dataset.indices('train')):,} "
             f"images for {length}, on {ranks.device} in {'bfloat16' if self.bfloat16 else 'float32'}."
         )
-        pool = gather(settings, self.store, state, ranks, self.budget, scratch, self.reporter)
+        pool = gather(settings, self.dataset, state, ranks, self.budget, scratch, self.reporter)
         sampler = Sampler(
             pool,
             state.card.sizing,
@@ -156,7 +158,7 @@ class _Trainer:
             sampler,
             self.budget,
             ranks,
-            epoch_steps(settings, self.store),
+            epoch_steps(settings, self.dataset),
             self.validate,
             self.save,
             self.reporter,
@@ -184,14 +186,14 @@ class _Trainer:
         return origin | {key: getattr(settings, key) for key in ("preset", "seed", "fold", "holdout", "data_digest")}
 
     def validate(self) -> dict[str, float]:
-        store, network, began = self.store, self.state.network, time.monotonic()
-        indices = store.indices("val")
-        if not store.class_pixels[indices].any():
+        dataset, network, began = self.dataset, self.state.network, time.monotonic()
+        indices = dataset.indices("val")
+        if not dataset.class_pixels[indices].any():
             return {}
-        indices = indices[np.argsort(store.digests[indices])][:VALIDATION_IMAGES]
+        indices = indices[np.argsort(dataset.digests[indices])][:VALIDATION_IMAGES]
         self.ranks.share_statistics(network)
         labeler = Labeler(TorchRuntime(network, self.state.card))
-        scores, _ = evaluate(store, indices[self.ranks.rank :: self.ranks.count], model_predictor(labeler, store))
+        scores, _ = evaluate(dataset, indices[self.ranks.rank :: self.ranks.count], model_predictor(labeler, dataset))
         summary = replace(scores, confusion=self.ranks.total(scores.confusion)).summary()
         self.budget.reserve = self.closing + 1.2 * (time.monotonic() - began)
         figures = {key: summary[key] for key in ("pa", "ca", "miou", "pixels")}
@@ -217,7 +219,7 @@ class _Trainer:
         self.save()  # nothing is lost if the export is cut short
         card = signed(replace(state.card, training=state.card.training | {"steps": state.step}), state.network)
         if not self.settings.float32:
-            card = replace(card, ranges=measure_ranges(state.network, self.store.sample_views(MEASURED_PIXELS)))
+            card = replace(card, ranges=measure_ranges(state.network, self.dataset.sample_views(MEASURED_PIXELS)))
         write_bytes(self.run.graph, export_onnx(state.network, card))
         save_model(self.run.weights, state.network, card, state.trained_on)
         self.run.checkpoint.unlink()

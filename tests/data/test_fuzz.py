@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crrn_cli import CrrnError
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.data.prepare import prepare
 from crrn_cli.data.recipe import load_recipe
-from crrn_cli.data.store import Store
 from tests.data.test_outlines import SQUARE, coco_document, xml_document, xml_object
 from tests.support import mask_folder, prepared, save, scene, write
 
@@ -61,7 +61,7 @@ def places(value):
 def reads_or_refuses(make):
     with suppress(CrrnError):
         make()
-        store = Store(Path("made.h5"))
+        store = Dataset(Path("made.h5"))
         assert store.labels(0).shape == (64, 96)
         store.close()
 

@@ -6,8 +6,8 @@ import pytest
 from pycocotools import mask as coco_mask
 
 from crrn_cli import CrrnError
-from crrn_cli.data.readers import shapes
-from crrn_cli.data.readers.labelme_xml import normalised_names
+from crrn_cli.data.formats import shapes
+from crrn_cli.data.formats.labelme_xml import normalised_names
 from crrn_cli.images import encode_png
 from tests.support import mask_folder, prepared, save, scene, write
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from crrn_cli import CrrnError
-from crrn_cli.data.store import Store
+from crrn_cli.data.dataset import Dataset
 from tests.support import SHARED, needs_shared, prepared
 
 pytestmark = needs_shared
@@ -29,7 +29,7 @@ def test_stanford(crrn):
 def test_both_layouts_of_camvid_give_the_same_labels(crrn, tmp_path):
     crrn("prepare", "camvid", "--from", DATA / "camvid-360x480.zip", "--out", "segnet.h5")
     crrn("prepare", "camvid", "--from", DATA / "camvid-original-sample")
-    segnet, official = Store(tmp_path / "segnet.h5"), Store(tmp_path / "data/camvid.h5")
+    segnet, official = Dataset(tmp_path / "segnet.h5"), Dataset(tmp_path / "data/camvid.h5")
     assert segnet.split_sizes() == {"train": 468, "test": 233}
     assert segnet.classes == official.classes
     twin = next(index for index, name in enumerate(segnet.names) if "0016E5_07959" in name)

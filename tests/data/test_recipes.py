@@ -8,8 +8,8 @@ import pytest
 import scipy.io
 
 from crrn_cli.data import archives
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.data.recipe import load_recipe, shipped_recipes
-from crrn_cli.data.store import Store
 from tests.data.test_outlines import SQUARE, xml_document, xml_object
 from tests.support import mask_folder, save, scene, write
 
@@ -91,7 +91,7 @@ def test_an_archive_of_a_folder_gives_the_same_dataset(crrn):
             archive.writestr(str(path).replace("/", "\\"), path.read_bytes())
         archive.writestr("__MACOSX/mine/images/._0.png", "junk")
     crrn("prepare", "mine.zip")
-    assert Store(Path("data/mine.h5")).digest == Store(Path("folder.h5")).digest
+    assert Dataset(Path("data/mine.h5")).digest == Dataset(Path("folder.h5")).digest
 
 
 @pytest.mark.parametrize("content", [b"", b"<html>404</html>", b"PK\x03\x04 and no more"])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from crrn_cli.data.store import Store
+from crrn_cli.data.dataset import Dataset
 from tests.support import mask_folder, prepared, save, scene, write
 
 
@@ -45,7 +45,7 @@ def test_split_lists_are_kept(line):
 
 def test_folds_are_even_and_each_is_held_out_once():
     assert Counter(prepared(mask_folder("in", range(10)), folds=5).splits.values()) == {"train": 8, "test": 2}
-    store, tested = Store(Path("made.h5")), []
+    store, tested = Dataset(Path("made.h5")), []
     for fold in range(1, 6):
         store.resplit(fold, 0)
         tested += store.indices("test").tolist()
@@ -53,7 +53,7 @@ def test_folds_are_even_and_each_is_held_out_once():
 
 
 def test_a_holdout_comes_from_the_training_split_only(dataset):
-    store = Store(dataset)
+    store = Dataset(dataset)
     train, test = store.indices("train"), store.indices("test")
     store.resplit(0, 0.4)
     assert set(store.indices("val")) | set(store.indices("train")) == set(train)

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 
 from crrn_cli import Labeler
-from crrn_cli.data.store import Store
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.evaluation.evaluate import evaluate, model_predictor
 from tests.support import mask_folder
 
@@ -19,7 +19,7 @@ def test_the_scores_are_those_of_the_maps_that_label_writes(crrn, trained):
 
 
 def test_the_worker_count_changes_nothing(trained, dataset):
-    store = Store(dataset)
+    store = Dataset(dataset)
     predict = model_predictor(Labeler(trained), store)
     one, five = (evaluate(store, np.arange(24), predict, workers=workers)[0] for workers in (1, 5))
     assert (one.confusion == five.confusion).all()
@@ -40,14 +40,14 @@ def test_training_images_are_never_scored_in_silence(crrn, trained, dataset):
     assert crrn("eval", trained, "--json").json["seen_in_training"] == 0
     crrn("prepare", shutil.copytree(dataset.with_suffix(""), "again"), "--test-share", 0.99)
     outcome = crrn("eval", trained, "--data", "again", "--json")
-    assert outcome.json["seen_in_training"] == len(Store(dataset).indices("train"))
+    assert outcome.json["seen_in_training"] == len(Dataset(dataset).indices("train"))
     assert "has trained on" in outcome.err
 
 
 def test_a_missing_mask_is_named(crrn, dataset):
     shutil.copytree(dataset.with_suffix("") / "masks", "theirs")
     assert crrn("eval", "--data", dataset, "--masks", "theirs", "--json").json["miou"] == 1
-    store = Store(dataset)
+    store = Dataset(dataset)
     name = Path(store.names[store.indices("test")[0]]).name
     Path("theirs", name).unlink()
     assert f"{name} has 0" in crrn("eval", "--data", dataset, "--masks", "theirs", status=1).err

@@ -10,8 +10,8 @@ import safetensors.numpy
 from safetensors import safe_open
 
 from crrn_cli import CrrnError, Labeler
-from crrn_cli.model.locate import BUILTIN
-from crrn_cli.model.weights import load_model
+from crrn_cli.artifacts.locate import BUILTIN
+from crrn_cli.artifacts.weights import load_model
 from tests.support import scene, write
 
 

@@ -7,17 +7,17 @@ import pytest
 import torch
 
 from crrn_cli import Labeler
+from crrn_cli.artifacts.card import Card
+from crrn_cli.artifacts.export import export_onnx
+from crrn_cli.artifacts.weights import build_network, transfer
 from crrn_cli.classes import ClassTable
-from crrn_cli.files import write_bytes
-from crrn_cli.labeling.runtime import OnnxRuntime
-from crrn_cli.labeling.torch_runtime import TorchRuntime
-from crrn_cli.model.card import Card
+from crrn_cli.inference.runtime import OnnxRuntime
+from crrn_cli.inference.torch_runtime import TorchRuntime
 from crrn_cli.model.config import PRESETS, Architecture
-from crrn_cli.model.export import export_onnx
 from crrn_cli.model.layers import ConvNorm
 from crrn_cli.model.network import Network
-from crrn_cli.model.weights import build_network, transfer
 from crrn_cli.sizing import Sizing
+from crrn_cli.utils.files import write_bytes
 from tests.support import NAMES, scene
 
 DESIGNS = PRESETS | {

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from crrn_cli.data.store import Store
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.model.config import PRESETS
 from crrn_cli.model.network import Network
-from crrn_cli.progress import SILENT
 from crrn_cli.training.augment import NO_AUGMENTATION, Augmentation, Sampler, assemble
 from crrn_cli.training.caches import cache_layer
 from crrn_cli.training.loss import Loss, class_weights, log_prior
@@ -15,6 +14,7 @@ from crrn_cli.training.muon import orthogonalise
 from crrn_cli.training.optimiser import Optimiser, rate_factor
 from crrn_cli.training.pool import Pool
 from crrn_cli.training.step import GraphedStep, Step
+from crrn_cli.utils.progress import SILENT
 from tests.support import PAINT, mask_folder, prepared
 
 CPU = torch.device("cpu")
@@ -26,7 +26,7 @@ def sampler_of(store, augmentation, device=CPU, layers=None, limit=None, batch=8
 
 
 def test_an_epoch_shows_each_image_once_across_ranks(dataset):
-    store = Store(dataset)
+    store = Dataset(dataset)
     samplers = [sampler_of(store, NO_AUGMENTATION, batch=4, rank=rank, ranks=2) for rank in range(2)]
     shown = torch.cat([assemble(*sampler.draw(step, 1)).pixels for step in range(3) for sampler in samplers])
     assert sorted(image.permute(1, 2, 0).byte().numpy().tobytes() for image in shown) == sorted(
@@ -39,7 +39,7 @@ def test_an_epoch_shows_each_image_once_across_ranks(dataset):
 def test_labels_and_cached_layers_stay_on_their_pixels_and_streaming_changes_nothing(resolution, full_resolution):
     mask_folder("in", range(2), size=(160, 1024))
     prepared(mask_folder("in", [2], size=(256, 128)), size=[128, 128], full_resolution=full_resolution)
-    store = Store(Path("made.h5"))
+    store = Dataset(Path("made.h5"))
     layer, _ = cache_layer(
         "",
         lambda pixels: torch.nn.functional.avg_pool2d(pixels, 8),
@@ -65,7 +65,7 @@ def test_labels_and_cached_layers_stay_on_their_pixels_and_streaming_changes_not
 
 def test_mixing_fills_a_box_from_another_crop(dataset):
     plain, mixed = (
-        assemble(*sampler_of(Store(dataset), Augmentation(colour=0, mixing=share, mixing_from=0)).draw(0, 1)).pixels
+        assemble(*sampler_of(Dataset(dataset), Augmentation(colour=0, mixing=share, mixing_from=0)).draw(0, 1)).pixels
         for share in (0, 1)
     )
     kept, taken = (mixed == plain).all(1), (mixed == plain.roll(1, 0)).all(1)
@@ -117,7 +117,7 @@ def test_the_batch_network_and_loss_never_read_a_value_back_from_the_device(data
     """The meta device has no values, so any such read fails on it."""
     device = torch.device("meta")
     network = Network(PRESETS["fast"], 3, (2, 3)).to(device)
-    tensors, draw = sampler_of(Store(dataset), Augmentation(), device).draw(0, 1)
+    tensors, draw = sampler_of(Dataset(dataset), Augmentation(), device).draw(0, 1)
     batch = assemble(tensors, {name: values.to(device) for name, values in draw.items()})
     Loss(np.ones(3), 1).to(device)(network(batch.pixels), batch.labels).backward()
     assert all(parameter.grad is not None for parameter in network.parameters())
@@ -126,7 +126,7 @@ def test_the_batch_network_and_loss_never_read_a_value_back_from_the_device(data
 @pytest.mark.cuda
 def test_a_graphed_step_matches_an_eager_one_without_waiting(dataset):
     device = torch.device("cuda", 0)
-    sampler = sampler_of(Store(dataset), Augmentation(), device)
+    sampler = sampler_of(Dataset(dataset), Augmentation(), device)
     losses = []
     for kind in (Step, GraphedStep):
         step = step_on(device, kind)

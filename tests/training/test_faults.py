@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from benchmarks.soak import soak
-from crrn_cli.model.card import read_card
+from crrn_cli.artifacts.card import read_card
 from crrn_cli.training import budget, loop
 from crrn_cli.training.run import Run, new_folder
 from crrn_cli.training.settings import Settings

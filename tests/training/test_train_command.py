@@ -13,9 +13,9 @@ import timm
 import torch
 
 from crrn_cli import Labeler
-from crrn_cli.data.store import Store
-from crrn_cli.model.card import read_card, read_trained_on
-from crrn_cli.model.weights import load_model
+from crrn_cli.artifacts.card import read_card, read_trained_on
+from crrn_cli.artifacts.weights import load_model
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.training import finetuning
 from crrn_cli.training.run import Run
 from crrn_cli.training.settings import Settings, settled
@@ -52,7 +52,7 @@ def test_a_seed_fixes_the_weights(crrn, dataset):
 
 
 def test_test_images_never_reach_the_weights(crrn, dataset):
-    store = Store(dataset)
+    store = Dataset(dataset)
     folder = Path(shutil.copytree(dataset.with_suffix(""), "scenes"))
     for index in store.indices("test"):
         save(folder / store.names[index].replace("images", "masks"), np.full((64, 96), 2, np.uint8))
@@ -109,7 +109,7 @@ def test_a_backbone_from_a_file_is_kept_inside_the_model(crrn, dataset, mode):
 def test_on_a_cpu_only_ample_time_goes_into_finetuning(dataset, monkeypatch, seconds, expected):
     monkeypatch.setattr(finetuning, "_pass_seconds", lambda *_: 0.15)
     settings = Settings(str(dataset), "accurate", seconds=seconds)
-    assert finetuning.pays_to_finetune(settings, Store(dataset), torch.device("cpu")) == expected
+    assert finetuning.pays_to_finetune(settings, Dataset(dataset), torch.device("cpu")) == expected
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_on_a_cpu_only_ample_time_goes_into_finetuning(dataset, monkeypatch, sec
     ],
 )
 def test_few_images_change_a_starting_model_gently(dataset, options, rate):
-    assert settled(Settings(str(dataset), **options), Store(dataset), False, 1).learning_rate == pytest.approx(rate)
+    assert settled(Settings(str(dataset), **options), Dataset(dataset), False, 1).learning_rate == pytest.approx(rate)
 
 
 def test_a_live_teachers_run_resumes_to_the_same_weights(crrn, dataset, monkeypatch):

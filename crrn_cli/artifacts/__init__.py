@@ -1,0 +1,1 @@
+"""What crrn stores: model cards, weights, ONNX graphs and stamps."""

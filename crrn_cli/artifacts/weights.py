@@ -1,0 +1,79 @@
+"""A network to and from a safetensors file, which holds data only."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from crrn_cli.artifacts.card import CARD_KEY, MODEL_FILE, TRAINED_ON, Card, read_card
+from crrn_cli.classes import VOID
+from crrn_cli.errors import reading
+from crrn_cli.model.network import Network
+from crrn_cli.utils.files import write_bytes
+
+
+def build_network(card: Card) -> Network:
+    return Network(card.architecture, len(card.classes), card.sizing.grid)
+
+
+def plain_tensors(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
+
+
+def signed(card: Card, network: Network) -> Card:
+    """The card, tied to these weights."""
+    digest = hashlib.sha256()
+    for tensor in plain_tensors(network.state_dict()).values():
+        digest.update(tensor.reshape(-1).numpy().data)
+    return replace(card, digest=digest.hexdigest()[:16], parameters=sum(p.numel() for p in network.parameters()))
+
+
+def save_model(
+    path: Path,
+    network: Network,
+    card: Card,
+    trained_on: np.ndarray,
+    extra_tensors: dict[str, Tensor] | None = None,
+    extra_metadata: dict[str, str] | None = None,
+) -> None:
+    """The names of extra tensors begin with "extra.", and loading the model passes over them."""
+    tensors = plain_tensors(network.state_dict() | (extra_tensors or {}))
+    tensors[TRAINED_ON] = torch.from_numpy(trained_on.view(np.int64))
+    write_bytes(path, safetensors.torch.save(tensors, {CARD_KEY: card.to_json()} | (extra_metadata or {})))
+
+
+def load_model(path: Path) -> tuple[Network, Card]:
+    card = read_card(path)
+    with reading(path, *MODEL_FILE):
+        stored = safetensors.torch.load_file(path)
+        tensors = {name: tensor for name, tensor in stored.items() if not name.startswith(("extra.", TRAINED_ON))}
+        with torch.device("meta"):  # so a small file cannot ask for a huge network
+            shapes = {name: tensor.shape for name, tensor in build_network(card).state_dict().items()}
+        if shapes != {name: tensor.shape for name, tensor in tensors.items()}:
+            raise ValueError("its weights do not fit its architecture")
+        network = build_network(card)
+        network.load_state_dict(tensors)
+        if signed(card, network).digest != card.digest:
+            raise ValueError("its weights are damaged")
+    return network.eval(), card
+
+
+def transfer(source: Network, source_card: Card, target: Network, target_card: Card) -> None:
+    """Copy all that fits. In the head, classes are matched by name, and new ones start fresh."""
+    old, new = source.state_dict(), target.state_dict()
+    matches = target_card.classes.ids_in(source_card.classes)[: len(target_card.classes)]
+    for name in new.keys() & old.keys():
+        if name.startswith("readout.head."):
+            rows, old_rows = new[name].chunk(len(matches)), old[name].chunk(len(source_card.classes))
+            for row, match in zip(rows, matches, strict=True):
+                if match != VOID and row.shape[1:] == old_rows[match].shape[1:]:
+                    # A class has one row for each subpixel.
+                    row.copy_(old_rows[match] if len(row) == len(old_rows[match]) else old_rows[match].mean(0))
+        elif new[name].shape == old[name].shape:
+            new[name].copy_(old[name])
+    if source.backbone and target.backbone and source.backbone.name == target.backbone.name:
+        target.backbone.adopt_positions(source.backbone)

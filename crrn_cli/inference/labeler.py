@@ -1,0 +1,92 @@
+"""Pixels in, class ids out. `crrn label`, `crrn eval` and validation all predict through this class."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from crrn_cli.artifacts.locate import locate_model
+from crrn_cli.errors import CrrnError
+from crrn_cli.images import Size, resize_photo
+from crrn_cli.inference.runtime import Runtime, open_runtime
+from crrn_cli.inference.tiles import blend_tiles
+from crrn_cli.inference.upsample import upsample_argmax
+from crrn_cli.limits import MAX_PIXELS
+from crrn_cli.sizing import whole_blocks
+
+
+class Labeler:
+    """Labels photos with one model. Threads may share it.
+
+    model:   a run's folder, a model file or "builtin".
+    device:  "cpu" (ONNX Runtime, without torch), "cuda", "mps" or "auto".
+    balance: above 0 favours rare classes (more CA), below 0 common ones (more PA).
+    flip:    average with the mirrored photo's prediction.
+    scales:  average over these multiples of the working size.
+    tiles:   cut photos into tiles at the scale of the training images, in place of shrinking them.
+    threads: for one photo on a CPU; by default all cores, up to 8.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | Runtime = "builtin",
+        *,
+        device: str = "cpu",
+        balance: float = 0.0,
+        flip: bool = False,
+        scales: Sequence[float] = (1.0,),
+        tiles: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        if not scales or not all(0.25 <= scale <= 4 for scale in scales) or not -2 <= balance <= 2:
+            raise CrrnError("Scales must lie between 0.25 and 4, and the balance between -2 and 2.")
+        self._runtime = open_runtime(locate_model(model), device, threads) if isinstance(model, str | Path) else model
+        self.card = self._runtime.card
+        self.classes = list(self.card.classes.names)
+        self.sizing = replace(self.card.sizing, mode="tiles") if tiles else self.card.sizing
+        self.options = (balance, flip, tuple(scales), tiles)
+        self._flip, self._scales = flip, sorted(scales, reverse=True)
+        self._shift = -balance * np.array(self.card.log_prior, np.float32)[:, None, None] if balance else None
+
+    def label(self, rgb: np.ndarray) -> np.ndarray:
+        """uint8 (H, W, 3), RGB, to uint8 (H, W) of ids into `classes`."""
+        return upsample_argmax(self.logits(rgb), (rgb.shape[0], rgb.shape[1]))
+
+    def logits(self, rgb: np.ndarray, original: Size | None = None) -> np.ndarray:
+        """float32 (classes, rows, columns), coarser than the photo. Give `original` if `rgb` is a resized copy."""
+        if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape[2:] != (3,) or not rgb.size:
+            found = f"{rgb.dtype} {rgb.shape}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
+            raise CrrnError(f"A photo must be a uint8 array of shape (height, width, 3), not {found}.")
+        height, width = self.sizing.working_size(original or (rgb.shape[0], rgb.shape[1]))
+        if height * width * self._scales[0] ** 2 > 1.1 * MAX_PIXELS:
+            raise CrrnError("At the model's scale the photo is too large for tiles. Label it without --tiles.")
+        logits = self._at_scale(rgb, (height, width), self._scales[0])
+        for scale in self._scales[1:]:
+            coarser = self._at_scale(rgb, (height, width), scale)
+            for plane, other in zip(logits, coarser, strict=True):
+                plane += cv2.resize(other, plane.shape[::-1])
+        if len(self._scales) > 1:
+            logits /= len(self._scales)
+        if self._shift is not None:
+            logits += self._shift
+        return logits
+
+    def _at_scale(self, rgb: np.ndarray, working: Size, scale: float) -> np.ndarray:
+        size = (whole_blocks(working[0] * scale), whole_blocks(working[1] * scale))
+        return blend_tiles(resize_photo(rgb, size), self.sizing.windows(size), self._predict)
+
+    def _predict(self, image: np.ndarray) -> np.ndarray:
+        logits = self._runtime(image)
+        if len(logits) != len(self.classes) or not math.isfinite(logits[0, 0, 0]):
+            raise CrrnError("The model's output does not fit its classes. Train or export it again.")
+        return (logits + self._runtime(cv2.flip(image, 1))[:, :, ::-1]) / 2 if self._flip else logits
+
+
+def confidence(logits: np.ndarray, size: Size) -> np.ndarray:
+    """uint8 `size`: the winning class's probability, from 0 to 255."""
+    best = logits.max(0)
+    total = sum((np.exp(plane - best) for plane in logits), np.zeros_like(best))
+    return cv2.resize(np.rint(255 / total).astype(np.uint8), size[::-1])

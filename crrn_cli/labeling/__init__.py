@@ -1,1 +1,0 @@
-"""From pixels to maps, and from maps to files."""

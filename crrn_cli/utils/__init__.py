@@ -1,0 +1,1 @@
+"""Files, threads, progress and devices: what any part of crrn may use."""
