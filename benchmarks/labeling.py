@@ -19,7 +19,7 @@ from benchmarks.measure import WORK, Process, figures, milliseconds, process
 from benchmarks.peers import yolo_checkpoint
 from crrn_cli import Labeler
 from crrn_cli.data.dataset import Dataset
-from crrn_cli.evaluation.evaluate import evaluate
+from crrn_cli.evaluation.evaluate import score
 from crrn_cli.images import JPEG_QUALITY
 from crrn_cli.outputs.batch import label_photo
 from crrn_cli.outputs.names import plan_jobs
@@ -51,7 +51,8 @@ def in_memory(model: Path, dataset: Dataset) -> dict[str, str]:
     def report(name: str, predict) -> None:
         order = cycle(rgb)
         took = milliseconds(lambda: predict(next(order)), 600, warm_up=50)
-        print(f"{name}: {took:.2f} ms; {figures(evaluate(dataset, test, predict, workers=1)[0].summary())}", flush=True)
+        scores = score(dataset, test, predict, None, workers=1).scores
+        print(f"{name}: {took:.2f} ms; {figures(scores.summary())}", flush=True)
 
     labeler = Labeler(model)
     report("Labeler.label", lambda index: labeler.label(rgb[index]))

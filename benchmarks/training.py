@@ -20,7 +20,8 @@ from benchmarks.peers import PEERS, build_peer, yolo_checkpoint
 from crrn_cli import Labeler
 from crrn_cli.artifacts.card import Card
 from crrn_cli.data.dataset import Dataset
-from crrn_cli.evaluation.evaluate import evaluate, model_predictor
+from crrn_cli.evaluation.evaluate import model_predictor
+from crrn_cli.evaluation.evaluate import score as score_predictions
 from crrn_cli.inference.torch_runtime import TorchRuntime
 from crrn_cli.model.config import PRESETS
 from crrn_cli.training.augment import Augmentation, Sampler
@@ -65,7 +66,9 @@ def train_peer(name: str, dataset: Dataset, seconds: int, batch: int) -> dict:
         count += 1
     card = Card(PRESETS["fast"], dataset.classes, dataset.sizing, (0.0,) * len(dataset.classes), dataset.name)
     labeler = Labeler(TorchRuntime(network, card))
-    scores = evaluate(dataset, dataset.indices("test"), model_predictor(labeler, dataset))[0].summary()
+    scores = score_predictions(
+        dataset, dataset.indices("test"), model_predictor(labeler, dataset), None
+    ).scores.summary()
     if name == "yolo":
         network.save(yolo_checkpoint(dataset.name), labeler.classes)
     print(f"{PEERS[name]}, {seconds} s: {figures(scores)}; {count} steps", flush=True)

@@ -40,9 +40,9 @@ def test_the_model_labels_as_it_did(model):
 
 
 def test_runs_score_and_resume(crrn):
-    assert crrn("eval", "finished", "--json", "--report", "a.html").json["seen_in_training"] == 2
+    assert crrn("eval", "finished", "--split", "train", "--json", "--report", "a.html").json["seen_in_training"] == 2
     assert "step 20" in crrn("train", "--resume", "--out", "stopped").err
-    assert crrn("eval", "stopped", "--json").json["pa"] > 0.9
+    assert crrn("eval", "stopped", "--split", "train", "--json").json["pa"] > 0.9
 
 
 def test_a_stamp_is_known():

@@ -10,7 +10,7 @@ import typer
 from crrn_cli import __version__
 from crrn_cli.cli import evaluate, export, info, label, prepare, train
 from crrn_cli.cli.terminal import say, show
-from crrn_cli.errors import CrrnError
+from crrn_cli.errors import CrrnError, system_errors
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -46,13 +46,8 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell is no reason to fail
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are cleared as on Ctrl-C
     try:
-        app(prog_name="crrn")
+        with system_errors():
+            app(prog_name="crrn")
     except CrrnError as error:
         say(f"Error: {error}")
-        sys.exit(1)
-    except OSError as error:
-        say(f"Error: {error.filename or 'A file cannot be used'}: {error.strerror or error}.")
-        sys.exit(1)
-    except MemoryError:
-        say("Error: out of memory. Close other programs, or use smaller images.")
         sys.exit(1)

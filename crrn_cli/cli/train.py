@@ -164,10 +164,9 @@ def _train(
 def _cross_validate(folder: Path, settings: "Settings", resume: bool, machine: dict[str, Any]) -> None:
     from statistics import mean, stdev
 
+    from crrn_cli.api import evaluate
     from crrn_cli.data.dataset import Dataset
-    from crrn_cli.evaluation.evaluate import evaluate, model_predictor
     from crrn_cli.evaluation.scores import percent
-    from crrn_cli.inference.labeler import Labeler
     from crrn_cli.training.run import Run
     from crrn_cli.utils.files import write_json
 
@@ -182,10 +181,7 @@ def _cross_validate(folder: Path, settings: "Settings", resume: bool, machine: d
         run = Run(folder / f"fold-{fold}")
         is_started = resume and run.settings_file.exists()
         _train(run.folder, None if is_started else replace(settings, fold=fold), time.monotonic(), **machine)
-        dataset.resplit(fold, 0)
-        summary = evaluate(dataset, dataset.indices("test"), model_predictor(Labeler(run.folder, threads=1), dataset))[
-            0
-        ].summary()
+        summary = evaluate(run.folder, dataset.path, split="test")
         results[f"fold {fold}"] = {key: summary[key] for key in keys}
     folds = list(results.values())
     for name, statistic in (("mean", mean), ("standard deviation", stdev)):

@@ -1,21 +1,17 @@
-"""Scoring a model, or another tool's masks, on a dataset's images."""
+"""Scoring predictions on a dataset's images. Every score that crrn gives comes from `score`."""
 
-from collections import defaultdict
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from crrn_cli.classes import VOID, ClassTable
 from crrn_cli.data.dataset import Dataset
-from crrn_cli.data.formats.pairing import MASK_AFFIX
 from crrn_cli.errors import CrrnError
 from crrn_cli.evaluation.scores import Scores, count_confusion
-from crrn_cli.images import is_image, pack_colours, read_mask
 from crrn_cli.inference.labeler import Labeler
 from crrn_cli.inference.upsample import upsample_argmax
-from crrn_cli.utils.files import walk
 from crrn_cli.utils.parallel import WORKERS, thread_map
 from crrn_cli.utils.progress import SILENT, Reporter
 
@@ -23,7 +19,16 @@ from crrn_cli.utils.progress import SILENT, Reporter
 Predictor = Callable[[int], np.ndarray]
 
 
-def _translation(source: ClassTable, dataset: Dataset) -> np.ndarray:
+@dataclass(frozen=True)
+class Evaluation:
+    scores: Scores
+    accuracies: dict[int, float]  # the pixel accuracy of each image that has labels
+    seen: int | None  # how many of the images the model has trained on, if that is known
+    warnings: list[str]
+
+
+def class_lookup(source: ClassTable, dataset: Dataset) -> np.ndarray:
+    """For each of the source's ids, the dataset's id of that name."""
     lookup = source.ids_in(dataset.classes)
     if (lookup == VOID).all():
         raise CrrnError(
@@ -34,7 +39,7 @@ def _translation(source: ClassTable, dataset: Dataset) -> np.ndarray:
 
 
 def model_predictor(labeler: Labeler, dataset: Dataset) -> Predictor:
-    lookup = _translation(labeler.card.classes, dataset)
+    lookup = class_lookup(labeler.card.classes, dataset)
 
     def predict(index: int) -> np.ndarray:
         height, width = dataset.sizes[index].tolist()
@@ -43,57 +48,15 @@ def model_predictor(labeler: Labeler, dataset: Dataset) -> Predictor:
     return predict
 
 
-def _find_masks(folder: Path, dataset: Dataset, indices: np.ndarray) -> dict[int, Path]:
-    by_stem = defaultdict(list)
-    for path in filter(is_image, walk(folder)):
-        for stem in {
-            path.stem.casefold(),
-            MASK_AFFIX.sub("", path.stem.casefold()),
-            path.stem.casefold().removesuffix("_mask"),
-        }:
-            by_stem[stem].append(path)
-    masks, problems = {}, []
-    for index in indices.tolist():
-        name = PurePosixPath(dataset.names[index])
-        shared = {
-            path: len(set(path.relative_to(folder).parts) & set(name.parts[:-1]))
-            for path in by_stem[name.stem.casefold()]
-        }
-        best = [path for path, count in shared.items() if count == max(shared.values())]
-        if len(best) == 1:
-            masks[index] = best[0]
-        else:
-            problems.append(f"{name.name} has {len(best)}")
-    if problems:
-        raise CrrnError(f"{folder}: each image needs one mask of its name, but {', '.join(problems[:10])}.")
-    return masks
-
-
-def mask_predictor(folder: Path, classes: ClassTable, dataset: Dataset, indices: np.ndarray) -> Predictor:
-    """Masks hold ids into `classes`, or its colours. Any other value counts as wrong."""
-    masks, lookup = _find_masks(folder, dataset, indices), _translation(classes, dataset)
-
-    def predict(index: int) -> np.ndarray:
-        mask = read_mask(masks[index])
-        if mask.values.shape != tuple(dataset.sizes[index]) or mask.is_lossy:
-            height, width = dataset.sizes[index]
-            raise CrrnError(f"{masks[index]}: must be a lossless mask of {width}×{height}, like its labels.")
-        if not mask.is_colour:
-            return lookup[np.where(mask.values < 0, VOID, mask.values.clip(max=VOID))]
-        ids = np.full(mask.values.shape, VOID, np.uint8)
-        for number, colour in enumerate(pack_colours(np.array(classes.colours))):
-            ids[mask.values == colour] = lookup[number]
-        if (ids == VOID).all():
-            raise CrrnError(f"{masks[index]}: none of its colours is a class's. Save masks as class ids.")
-        return ids
-
-    return predict
-
-
-def evaluate(
-    dataset: Dataset, indices: np.ndarray, predict: Predictor, reporter: Reporter = SILENT, workers: int = WORKERS
-) -> tuple[Scores, dict[int, float]]:
-    """The scores, and the pixel accuracy of each image that has labels."""
+def score(
+    dataset: Dataset,
+    indices: np.ndarray,
+    predict: Predictor,
+    trained_on: np.ndarray | None,
+    reporter: Reporter = SILENT,
+    workers: int = WORKERS,
+) -> Evaluation:
+    """`trained_on` has the digests of the images behind the predictions, or is None if they are unknown."""
     classes = len(dataset.classes)
     total, accuracies = np.zeros((classes, classes + 1), np.int64), {}
     matrices = thread_map(
@@ -103,4 +66,6 @@ def evaluate(
         total += matrix
         if matrix.any():
             accuracies[index] = float(matrix.trace() / matrix.sum())
-    return Scores(dataset.classes.names, total, len(indices)), accuracies
+    seen = None if trained_on is None else int(np.isin(dataset.digests[indices], trained_on).sum())
+    leak = f"The model has trained on {seen or 0:,} of these {len(indices):,} images, so the scores are too high."
+    return Evaluation(Scores(dataset.classes.names, total, len(indices)), accuracies, seen, [leak] if seen else [])

@@ -1,36 +1,70 @@
 """Which images a model is scored on, and what a reader of the scores must know about them."""
 
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 
-from crrn_cli.artifacts.card import Card, read_trained_on
+from crrn_cli.artifacts.card import Card
+from crrn_cli.artifacts.run import Run
 from crrn_cli.classes import VOID
-from crrn_cli.data.dataset import Dataset
+from crrn_cli.data.dataset import DATA, Dataset, locate_dataset
 from crrn_cli.errors import CrrnError
 
 
+def dataset_digest(path: Path) -> str:
+    with closing(Dataset(path)) as dataset:
+        return dataset.digest
+
+
+def find_dataset(run: Run) -> Path:
+    """The run's dataset, even if it was moved, or renamed under data/. Failing that, the file now in its place."""
+    settings, places = run.settings(), run.places("data")
+    for path in (*places, *sorted(DATA.glob("[!.]*.h5"))):
+        with suppress(CrrnError):
+            if dataset_digest(path) == settings.get("data_digest"):
+                return path
+    return places[0] if places else locate_dataset(Path(str(settings.get("data"))).name)
+
+
+def open_dataset(data: str | Path | None, model: Path, card: Card) -> Dataset:
+    """`data` or else the model's own dataset, split as it was for the model."""
+    run = Run(model.parent)
+    try:
+        is_in_run = not data and run.settings_file.exists()
+        path = find_dataset(run) if is_in_run else locate_dataset(data or card.dataset)
+    except CrrnError as error:
+        if data:
+            raise
+        raise CrrnError(f"The model was trained on {card.dataset}. {error} Or pass --data.") from None
+    dataset = Dataset(path)
+    if dataset.name == card.dataset:
+        dataset.resplit(int(card.training.get("fold", 0)), float(card.training.get("holdout", 0)))
+    return dataset
+
+
 def choose_split(dataset: Dataset, split: str | None) -> str:
-    """By default test, else val, else train."""
+    """By default test, else val. Training images are scored only on request."""
     available = dataset.split_sizes()
-    if split is None and available:
-        return next(name for name in ("test", "val", "train") if name in available)
-    if split not in available:
-        raise CrrnError(f"{dataset.path}: has no {split} split. Choose one of: {', '.join(available)}.")
-    return str(split)
+    chosen = split or next((name for name in ("test", "val") if name in available), None)
+    if chosen is None:
+        raise CrrnError(
+            f"{dataset.path}: has no test or val split, so nothing was held out to score. Prepare it with a "
+            "--test-share, or pass --split train to score the training images."
+        )
+    if chosen not in available:
+        raise CrrnError(f"{dataset.path}: has no {chosen} split. Choose one of: {', '.join(available)}.")
+    if not dataset.class_pixels[dataset.indices(chosen)].any():
+        raise CrrnError(f"{dataset.path}: its {chosen} split has no labelled pixels. Choose another --split.")
+    return chosen
 
 
-def count_seen(model: Path, dataset: Dataset, indices: np.ndarray) -> int | None:
-    """How many of the images the model has trained on. An exported graph does not know."""
-    return None if model.suffix == ".onnx" else int(np.isin(dataset.digests[indices], read_trained_on(model)).sum())
-
-
-def cautions(card: Card, dataset: Dataset, indices: np.ndarray, seen: int | None) -> list[str]:
+def cautions(model: Path, card: Card, dataset: Dataset, indices: np.ndarray) -> list[str]:
     notes = []
-    if seen:
-        notes.append(f"The model has trained on {seen:,} of these {len(indices):,} images, so the scores are too high.")
-    if seen is None:
+    if model.suffix == ".onnx":
         notes.append("An ONNX file does not list its training images, so any overlap with these is unknown.")
+    if dataset.name == card.dataset and card.training.get("data_digest") != dataset.digest:
+        notes.append(f"{dataset.path} is not the same as when the model was trained.")
     if card.classes.names != dataset.classes.names:
         unknown = [
             name

@@ -15,7 +15,7 @@ from crrn_cli.artifacts.int8 import measure_ranges
 from crrn_cli.artifacts.weights import save_model, signed
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.errors import CrrnError
-from crrn_cli.evaluation.evaluate import evaluate, model_predictor
+from crrn_cli.evaluation.evaluate import model_predictor, score
 from crrn_cli.evaluation.scores import percent
 from crrn_cli.inference.labeler import Labeler
 from crrn_cli.inference.torch_runtime import TorchRuntime
@@ -193,7 +193,8 @@ class _Trainer:
         indices = indices[np.argsort(dataset.digests[indices])][:VALIDATION_IMAGES]
         self.ranks.share_statistics(network)
         labeler = Labeler(TorchRuntime(network, self.state.card))
-        scores, _ = evaluate(dataset, indices[self.ranks.rank :: self.ranks.count], model_predictor(labeler, dataset))
+        mine = indices[self.ranks.rank :: self.ranks.count]
+        scores = score(dataset, mine, model_predictor(labeler, dataset), self.state.trained_on).scores
         summary = replace(scores, confusion=self.ranks.total(scores.confusion)).summary()
         self.budget.reserve = self.closing + 1.2 * (time.monotonic() - began)
         figures = {key: summary[key] for key in ("pa", "ca", "miou", "pixels")}

@@ -5,7 +5,7 @@ import numpy as np
 
 from crrn_cli import Labeler
 from crrn_cli.data.dataset import Dataset
-from crrn_cli.evaluation.evaluate import evaluate, model_predictor
+from crrn_cli.evaluation.evaluate import model_predictor, score
 from tests.support import mask_folder
 
 
@@ -21,7 +21,7 @@ def test_the_scores_are_those_of_the_maps_that_label_writes(crrn, trained):
 def test_the_worker_count_changes_nothing(trained, dataset):
     store = Dataset(dataset)
     predict = model_predictor(Labeler(trained), store)
-    one, five = (evaluate(store, np.arange(24), predict, workers=workers)[0] for workers in (1, 5))
+    one, five = (score(store, np.arange(24), predict, None, workers=workers).scores for workers in (1, 5))
     assert (one.confusion == five.confusion).all()
     assert one.confusion.sum() == 24 * 64 * 96
 
@@ -56,7 +56,7 @@ def test_a_missing_mask_is_named(crrn, dataset):
 def test_odd_class_names_stay_text_everywhere(crrn):
     names = ["<b>x</b>", "[red]", "=1+1"]
     assert "[red]" in crrn("prepare", mask_folder("odd", names=names)).out
-    table = crrn("eval", "--masks", "odd/masks", "--report", "a.html", "--csv", "a.csv").out
+    table = crrn("eval", "--masks", "odd/masks", "--split", "train", "--report", "a.html", "--csv", "a.csv").out
     assert all(name in table for name in names)
     page = Path("a.html").read_text("utf-8")
     assert "&lt;b&gt;x" in page

@@ -12,6 +12,7 @@ import safetensors.torch
 import timm
 import torch
 
+import crrn_cli
 from crrn_cli import Labeler
 from crrn_cli.artifacts.card import read_card, read_trained_on
 from crrn_cli.artifacts.weights import load_model
@@ -25,6 +26,11 @@ from tests.support import mask_folder, save, scene, write
 
 def card(run):
     return read_card(Path(run, "model.safetensors"))
+
+
+def in_float32(run, dataset):
+    """The run's validation scores in the arithmetic of validation during training: its own graph has 8 bits."""
+    return crrn_cli.evaluate(crrn_cli.export(run, "float32.onnx", float32=True), dataset, split="val")
 
 
 def test_bare_commands_chain(crrn):
@@ -64,8 +70,8 @@ def test_test_images_never_reach_the_weights(crrn, dataset):
 
 def test_a_holdout_is_validated_on_and_not_trained_on(crrn, dataset):
     crrn("train", dataset, "--steps", 8, "--holdout", 0.4, "--out", "a", "--tensorboard")
-    scores = crrn("eval", "a", "--split", "val", "--json").json
-    assert scores["seen_in_training"] == 0
+    assert crrn("eval", "a", "--split", "val", "--json").json["seen_in_training"] == 0
+    scores = in_float32("a", dataset)
     assert Run(Path("a")).history()[-1]["pa"] == pytest.approx(scores["pa"], abs=1e-3)
     assert b"miou" in next(Path("a/tensorboard").iterdir()).read_bytes()
 
@@ -188,7 +194,8 @@ def test_one_tiny_image_with_many_classes_trains_and_scores(crrn):
     noise = np.arange(150, dtype=np.uint8).reshape(10, 15)
     crrn("prepare", mask_folder("in", [0], lambda _: noise, None, (10, 15)), "--test-share", 0)
     crrn("train", "--steps", 3)
-    outcome = crrn("eval", "--json")
+    assert "--split train" in crrn("eval", status=1).err
+    outcome = crrn("eval", "--split", "train", "--json")
     assert (outcome.json["split"], len(outcome.json["classes"])) == ("train", 150)
     assert "has trained on 1" in outcome.err
 
@@ -289,5 +296,5 @@ def test_two_processes_stay_in_step(crrn, dataset, launcher, options):
     assert Path("rank0").read_text() == Path("rank1").read_text()
     assert Path("writers").read_text() == "x"
     (run,) = Path("runs").iterdir()
-    scores, last = crrn("eval", "--split", "val", "--json").json, Run(run).history()[-1]
+    scores, last = in_float32(run, dataset), Run(run).history()[-1]
     assert (last["pixels"], last["pa"]) == (scores["pixels"], pytest.approx(scores["pa"], abs=1e-3))

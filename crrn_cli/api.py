@@ -1,0 +1,94 @@
+"""The library: each function does what the command of its name does. Keywords are the command's options."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from crrn_cli.artifacts.card import read_trained_on
+from crrn_cli.artifacts.locate import locate_model, newest_model
+from crrn_cli.artifacts.run import Run
+from crrn_cli.data.dataset import Dataset, locate_dataset
+from crrn_cli.errors import CrrnError, system_errors
+from crrn_cli.evaluation.evaluate import model_predictor, score
+from crrn_cli.evaluation.masks import mask_predictor
+from crrn_cli.evaluation.report import render_report
+from crrn_cli.evaluation.subject import cautions, choose_split, open_dataset
+from crrn_cli.inference.labeler import Labeler
+from crrn_cli.inference.runtime import device_for, open_card, open_graph
+from crrn_cli.utils.files import check_suffix, csv_bytes, write_bytes
+from crrn_cli.utils.progress import SILENT, Reporter
+
+
+@system_errors()
+def evaluate(
+    model: str | Path | None = None,
+    data: str | Path | None = None,
+    *,
+    split: str | None = None,
+    report: str | Path | None = None,
+    csv: str | Path | None = None,
+    masks: str | Path | None = None,
+    device: str = "auto",
+    balance: float = 0.0,
+    flip: bool = False,
+    scales: Sequence[float] = (1.0,),
+    reporter: Reporter = SILENT,
+) -> dict[str, Any]:
+    """Score a model, or a folder of masks, and return what `crrn eval --json` prints."""
+    report, csv = (Path(file) if file else None for file in (report, csv))
+    check_suffix(report, ".html", ".htm")
+    check_suffix(csv, ".csv")
+    model = model or (None if masks else newest_model())
+    path = locate_model(model) if model else None
+    card = open_card(path) if path else None
+    with closing(open_dataset(data, path, card) if path and card else Dataset(locate_dataset(data))) as dataset:
+        split = choose_split(dataset, split)
+        indices = dataset.indices(split)
+        title = f"{masks or model} on {dataset.path}, {split} split"
+        reporter.note(f"Scoring {title}")
+        if path and not masks:
+            device = device_for(device, path, len(indices))
+            labeler = Labeler(path, device=device, balance=balance, flip=flip, scales=scales, threads=1)
+            predict = model_predictor(labeler, dataset)
+        else:
+            predict = mask_predictor(Path(str(masks)), card.classes if card else dataset.classes, dataset, indices)
+        trained_on = read_trained_on(path) if path and path.suffix != ".onnx" else None
+        result = score(dataset, indices, predict, trained_on, reporter)
+        warnings = result.warnings + (cautions(path, card, dataset, indices) if path and card else [])
+        summary = result.scores.summary()
+        if csv:
+            rows = [list(entry.values()) for entry in summary["classes"]]
+            write_bytes(csv, csv_bytes([("class", "pixels", "accuracy", "iou"), *rows]))
+        if report:
+            history = Run(path.parent).history() if path else []
+            page = render_report(title, warnings, result.scores, result.accuracies, dataset, predict, history)
+            write_bytes(report, page)
+    return summary | {"split": split, "seen_in_training": result.seen, "warnings": warnings}
+
+
+@system_errors()
+def export(model: str | Path | None, out: str | Path, *, float32: bool = False, reporter: Reporter = SILENT) -> Path:
+    """Write a model as one ONNX file, and return its path."""
+    out = Path(out)
+    check_suffix(out, ".onnx")
+    model = model or newest_model()
+    reporter.note(f"Model: {model}")
+    path = locate_model(model)
+    if float32 and path.suffix == ".onnx":
+        raise CrrnError(f"{path}: is exported already. For --float32, pass its run or its model.safetensors.")
+    if out.exists():
+        try:
+            open_card(out)
+        except CrrnError:
+            raise CrrnError(f"{out}: exists, and is not an export of crrn's. Choose another --out.") from None
+    if float32:
+        from crrn_cli.artifacts.export import export_onnx
+        from crrn_cli.artifacts.weights import load_model
+
+        network, card = load_model(path)
+        write_bytes(out, export_onnx(network, replace(card, ranges={})))
+    else:
+        write_bytes(out, open_graph(path, threads=1).path.read_bytes())
+    return out
