@@ -22,6 +22,40 @@ from crrn_cli.utils.progress import SILENT, Reporter
 
 
 @system_errors()
+def prepare(
+    source: str | Path,
+    *,
+    origin: str | Path | None = None,
+    out: str | Path | None = None,
+    images: str | Sequence[str] | None = None,
+    masks: str | Sequence[str] | None = None,
+    classes: str | Sequence[str] | None = None,
+    format: str | None = None,
+    void: int | str | None = None,
+    first_id: int | None = None,
+    mask_values: str | None = None,
+    uncovered: str | None = None,
+    keep_unannotated: bool = False,
+    bands: str | Sequence[int] | None = None,
+    range: str | Sequence[float] | None = None,
+    test_share: float | None = None,
+    folds: int | None = None,
+    size: str | int | Sequence[int] | None = None,
+    full_resolution: bool = False,
+    all_classes: bool = False,
+    skip_bad: bool = False,
+    replace: bool = False,
+    save_recipe: str | Path | None = None,
+    reporter: Reporter = SILENT,
+) -> Path:
+    """Check a dataset and store it as one HDF5 file, and return that file's path. `origin` is `--from`."""
+    options = {key: value for key, value in locals().items() if key != "reporter"}
+    from crrn_cli.data.request import prepare_request
+
+    return prepare_request(options, reporter)
+
+
+@system_errors()
 def evaluate(
     model: str | Path | None = None,
     data: str | Path | None = None,
@@ -53,7 +87,9 @@ def evaluate(
             labeler = Labeler(path, device=device, balance=balance, flip=flip, scales=scales, threads=1)
             predict = model_predictor(labeler, dataset)
         else:
-            predict = mask_predictor(Path(str(masks)), card.classes if card else dataset.classes, dataset, indices)
+            predict = mask_predictor(
+                Path(str(masks)), card.classes if card else dataset.classes, dataset, indices, reporter
+            )
         trained_on = read_trained_on(path) if path and path.suffix != ".onnx" else None
         result = score(dataset, indices, predict, trained_on, reporter)
         warnings = result.warnings + (cautions(path, card, dataset, indices) if path and card else [])

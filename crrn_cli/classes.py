@@ -2,6 +2,7 @@
 
 import colorsys
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,7 +40,15 @@ def format_colour(colour: Colour) -> str:
 
 def name_key(name: str) -> str:
     """What is left of a name when case and separators do not count."""
-    return re.sub(r"[\s_-]+", " ", name.casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+
+
+def is_background(name: str) -> bool:
+    return name_key(name) in ("background", "bg", "bkg", "back ground")
+
+
+def is_void(name: str) -> bool:
+    return name_key(name) in ("ignore", "ignored", "void", "unlabeled", "unlabelled", "nodata")
 
 
 def _made_up_colour(index: int) -> Colour:

@@ -49,6 +49,18 @@ def _legend_entry(name: str, colour: Colour, size: int) -> np.ndarray:
     return np.asarray(entry)
 
 
+def draw_caption(strip: np.ndarray, heading: str, name: str) -> None:
+    """Fill a strip with a line of text, in place. A long name keeps its end."""
+    font, image = ImageFont.load_default(len(strip) * 2 // 3), Image.fromarray(strip)
+    name, left = " ".join(name.split())[-200:], font.getlength(f"{heading}  ")
+    while left + font.getlength(name) > image.width:
+        name = "..." + name[4:]
+    draw = ImageDraw.Draw(image)
+    draw.text((0, len(strip) / 2), heading, (255, 214, 102), font, "lm")
+    draw.text((left, len(strip) / 2), name, "white", font, "lm")
+    strip[:] = image
+
+
 def draw_legend(rgb: np.ndarray, ids: list[int], classes: ClassTable, most: float = 0.3) -> np.ndarray:
     """Lay the classes out along the bottom edge, in place, covering at most that share of the height."""
     height, width = rgb.shape[:2]

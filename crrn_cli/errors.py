@@ -16,6 +16,10 @@ class CrrnError(Exception):
     """A fault that the user can fix. The message names the file, the cause and the fix."""
 
 
+class UsageError(CrrnError):
+    """An option has a value that cannot be right, whatever the files hold."""
+
+
 class WriteError(CrrnError):
     """The disk is full, or the place is not writable."""
 

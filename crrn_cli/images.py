@@ -1,11 +1,13 @@
 """The one place where files become pixels, and pixels become files."""
 
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -13,7 +15,11 @@ import pillow_heif
 from PIL import ExifTags, Image
 
 from crrn_cli.errors import CrrnError, reading
-from crrn_cli.limits import MAX_PIXELS
+from crrn_cli.limits import MAX_PIXELS, MAX_RASTER_BYTES
+from crrn_cli.rasters import Intensity, Raster
+
+if TYPE_CHECKING:
+    from crrn_cli.tiff import Content, Layout
 
 Size = tuple[int, int]  # height, width
 
@@ -23,16 +29,16 @@ IMAGE_SUFFIXES = {
 }  # fmt: skip
 # Only these decoders are tried: some of Pillow's others start outside programs.
 FORMATS = ("JPEG", "PNG", "HEIF", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 JPEG_QUALITY = 90
-TURNS = {  # by EXIF orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT, 3: Image.Transpose.ROTATE_180, 4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE, 6: Image.Transpose.ROTATE_270, 7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}  # fmt: skip
+PLAIN = Intensity()
+# By EXIF orientation: the steps along rows and columns. From 5 on, the picture is transposed first.
+STEPS = {2: (1, -1), 3: (-1, -1), 4: (-1, 1), 5: (1, 1), 6: (1, -1), 7: (-1, -1), 8: (-1, 1)}
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `_opened` refuses instead
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `open_image` refuses instead
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # about broken EXIF blocks, which viewers pass over
 
 
 @dataclass(frozen=True)
@@ -50,70 +56,201 @@ class Embedded:
 
 
 @dataclass(frozen=True)
-class Mask:
-    """A mask file's content, before anyone has decided what its values mean."""
+class Page:
+    """One image of a TIFF stack."""
 
-    values: np.ndarray  # (H, W): palette indices, grey levels, or colours as 0xRRGGBB
-    is_colour: bool
-    palette: np.ndarray | None  # (256,) of 0xRRGGBB
-    is_lossy: bool
+    file: Path
+    number: int  # from 1
+    layout: "Layout"
+
+    def open(self, mode: str) -> IO[bytes]:
+        return self.file.open("rb")
+
+    def __str__(self) -> str:
+        return f"{self.file}#{self.number}"
+
+
+@dataclass(frozen=True)
+class Channels:
+    """One image whose bands lie in several files."""
+
+    files: tuple[Path, ...]
+
+    def __str__(self) -> str:
+        return str(self.files[0])
+
+
+ImageFile = Path | Embedded | Page
+ImageSource = ImageFile | Channels
+
+
+@dataclass(frozen=True)
+class Header:
+    size: Size  # upright
+    orientation: int
+    bands: int = 3
+    is_deep: bool = False  # its values are not bytes
 
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
+def channel_files(name: str, count: int) -> list[str]:
+    """a_0000.png, a_0001.png and so on, as nnU-Net names an image's channels. Empty unless `name` is the first."""
+    match = re.fullmatch(r"(.*_)0000(\.\w+)", name, re.DOTALL)
+    return [f"{match[1]}{number:04}{match[2]}" for number in range(count)] if match else []
+
+
+def _too_large(source: object) -> CrrnError:
+    return CrrnError(
+        f"{source}: more than {MAX_PIXELS // 10**6} megapixels or {MAX_RASTER_BYTES // 10**9} GB. Cut it up."
+    )
+
+
+def _tiff_layouts(source: ImageFile, file: IO[bytes]) -> list["Layout"]:
+    """Empty for a file that Pillow should read."""
+    if isinstance(source, Page):
+        return [source.layout]
+    if file.read(4) not in TIFF_SIGNATURES:
+        return []
+    from crrn_cli import tiff
+
+    file.seek(0)
+    try:
+        return [layout for layout in tiff.read_layouts(file) if not layout.needs_pillow]
+    except tiff.TooLargeError:
+        raise _too_large(source) from None
+
+
 @contextmanager
-def _opened(source: Path | Embedded) -> Iterator[Image.Image]:
+def open_image(source: ImageFile) -> Iterator["Image.Image | tuple[Layout, Callable[[], Content]]"]:
+    """Pillow's image or, for a TIFF, its first image's layout and a function that reads it."""
     with reading(source, "an image"), source.open("rb") as file:
+        if layouts := _tiff_layouts(source, file):
+            from crrn_cli.tiff import read_content
+
+            file.seek(0)
+            yield layouts[0], lambda: read_content(file, layouts[0])
+            return
         try:
             with Image.open(file, formats=FORMATS) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
                 yield image
         except Image.DecompressionBombError:
-            raise CrrnError(f"{source}: more than {MAX_PIXELS // 10**6} megapixels. Cut it up.") from None
+            raise _too_large(source) from None
         except Image.UnidentifiedImageError:
             raise ValueError("empty, damaged or in an unknown format") from None
 
 
-def _orientation(image: Image.Image) -> int:
-    return int(image.getexif().get(ExifTags.Base.Orientation) or 1)
+def list_pages(path: Path) -> list[Path | Page]:
+    """A stack's pages, or else the file itself."""
+    if path.suffix.lower() not in (".tif", ".tiff"):
+        return [path]
+    with reading(path, "an image"), path.open("rb") as file:
+        layouts = _tiff_layouts(path, file)
+    return [Page(path, number, layout) for number, layout in enumerate(layouts, 1)] if layouts[1:] else [path]
 
 
-def _turned(image: Image.Image, orientation: int) -> Image.Image:
-    return image.transpose(TURNS[orientation]) if orientation in TURNS else image
+def page_stem(stem: str, number: int) -> str:
+    """What the files that are made from a stack's page are called."""
+    return f"{stem}_page{number:03}"
 
 
-def turn_upright(labels: np.ndarray, orientation: int) -> np.ndarray:
-    """Apply an EXIF orientation to uint8 (H, W)."""
-    return np.asarray(_turned(Image.fromarray(labels), orientation))
+def images_in(path: Path, files: int = 1) -> list[ImageSource]:
+    """The images that a file holds or begins, for a model that reads each from that many files."""
+    if files > 1 and (names := channel_files(path.name, files)):
+        return [Channels(tuple(path.with_name(name) for name in names))]
+    return list(list_pages(path))
 
 
-def read_size(source: Path | Embedded) -> tuple[Size, int]:
-    """The upright size and the EXIF orientation, from the header."""
-    with _opened(source) as image:
+def exif_orientation(image: Image.Image) -> int:
+    with suppress(Exception):  # a broken EXIF block fails in many ways, and says nothing
+        return int(image.getexif().get(ExifTags.Base.Orientation) or 1)
+    return 1
+
+
+def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Apply an EXIF orientation to (H, W, ...)."""
+    if orientation not in STEPS:
+        return pixels
+    down, right = STEPS[orientation]
+    if pixels.dtype == np.uint8 and pixels.shape[2:] in ((), (3,)):  # OpenCV is five times faster on photos
+        pixels = cv2.transpose(pixels) if orientation > 4 else pixels
+        return pixels if orientation == 5 else cv2.flip(pixels, -1 if down == right else int(right < 0))
+    return np.ascontiguousarray((pixels.swapaxes(0, 1) if orientation > 4 else pixels)[::down, ::right])
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Pillow keeps only the high bytes of such a PNG."""
+    tiles = getattr(image, "tile", None)
+    return image.format == "PNG" and image.mode in ("RGB", "RGBA") and bool(tiles) and ";16" in str(tiles)
+
+
+def read_header(source: ImageSource) -> Header:
+    if isinstance(source, Channels):
+        first, *others = map(read_header, source.files)
+        return Header(first.size, first.orientation, len(source.files), any(h.is_deep for h in (first, *others)))
+    with open_image(source) as image:
+        if isinstance(image, tuple):
+            layout = image[0]
+            size = layout.size[::-1] if layout.orientation in (5, 6, 7, 8) else layout.size
+            return Header(size, layout.orientation, layout.bands, layout.is_deep)
         # Pillow finds a PNG's late EXIF chunk only by decoding it all; `exif` in `info` is the usual case.
-        orientation = 1 if image.format == "PNG" and "exif" not in image.info else _orientation(image)
+        orientation = 1 if image.format == "PNG" and "exif" not in image.info else exif_orientation(image)
         # Pillow reports a TIFF's size upright already.
         sideways = orientation in (5, 6, 7, 8) and image.format != "TIFF"
-        return (image.size if sideways else image.size[::-1]), orientation
+        is_deep = image.mode.startswith(("I", "F")) or _is_deep_colour(image)
+        return Header(image.size if sideways else image.size[::-1], orientation, is_deep=is_deep)
 
 
-def read_photo(source: Path | Embedded) -> np.ndarray:
-    """uint8 (H, W, 3) RGB, upright. Alpha is dropped."""
-    with _opened(source) as image:
-        image.load()
-        orientation = _orientation(image)
-        if image.mode.startswith(("I", "F")):
-            deep = np.asarray(image)
-            top = 65535 if image.mode.startswith("I;16") else max(float(np.nanmax(deep)), 1)
-            image = Image.fromarray(cv2.convertScaleAbs(deep.clip(0).astype(np.float32), alpha=255 / top))
-        elif image.mode == "P":
-            image = image.convert("RGBA")
-        if image.mode != "RGB":
-            image = image.convert("RGB")
-        return _as_array(_turned(image, orientation))
+def _as_shown(content: "Content") -> np.ndarray:
+    values = content.values
+    if content.palette is not None and values.dtype == np.uint8:
+        return content.palette[values[..., 0]]
+    if values.dtype == np.uint8 and content.bits < 8:
+        values = values * np.uint8(255 // (2**content.bits - 1))
+    return ~values if content.is_inverted and values.dtype == np.uint8 else values
+
+
+def raster_of(image: Image.Image, source: object = "The image") -> Raster:
+    """Upright, and without alpha."""
+    image.load()
+    orientation = exif_orientation(image)
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image)[..., None]
+    else:
+        image = image.convert("RGBA") if image.mode == "P" else image
+        values = _as_array(image if image.mode == "RGB" else image.convert("RGB"))
+    return Raster(turn_upright(values, orientation), source=source)
+
+
+def read_raster(source: ImageSource) -> Raster:
+    """A picture's own values, upright, and without alpha."""
+    if isinstance(source, Channels):
+        bands = [read_raster(file).values[..., 0] for file in source.files]
+        if len({band.shape for band in bands}) > 1:
+            raise CrrnError(f"{source}: its channels' files differ in size. Save them at one size.")
+        return Raster(np.dstack(bands), source=source)
+    with open_image(source) as image:
+        if isinstance(image, tuple):
+            content = image[1]()
+            return Raster(turn_upright(_as_shown(content), image[0].orientation), content.nodata, source)
+        if not _is_deep_colour(image):
+            return raster_of(image, source)
+        import imagecodecs
+
+        with source.open("rb") as file:
+            values = imagecodecs.png_decode(file.read())
+        return Raster(
+            turn_upright(values[..., : 3 if values.shape[2] > 2 else 1], exif_orientation(image)), None, source
+        )
+
+
+def read_photo(source: ImageSource, intensity: Intensity = PLAIN) -> np.ndarray:
+    """uint8 (H, W, 3) RGB, upright."""
+    return read_raster(source).to_rgb(intensity)
 
 
 def _as_array(image: Image.Image) -> np.ndarray:
@@ -132,45 +269,6 @@ def pack_colours(rgb: np.ndarray) -> np.ndarray:
 
 def unpack_colours(packed: np.ndarray) -> np.ndarray:
     return (np.asarray(packed, np.uint32)[..., None] >> np.array([16, 8, 0], np.uint32) & 255).astype(np.uint8)
-
-
-def _with_alpha(values: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """Paint programs may save one flat colour, with the shape in its alpha alone."""
-    if alpha.all() or (values != values[0, 0]).any():
-        return values
-    painted = np.zeros_like(values)
-    painted[alpha > 127] = values[0, 0] if values[0, 0].any() else 255
-    return painted
-
-
-def read_mask(source: Path | Embedded) -> Mask:
-    """A mask's values, upright. Grey saved as RGB counts as grey, and one bit as 0 and 255."""
-    with _opened(source) as image:
-        image.load()
-        is_lossy = image.format in ("JPEG", "MPO")
-        image = _turned(image, _orientation(image))
-        palette = None
-        if image.mode in ("P", "PA"):
-            entries = pack_colours(np.reshape(image.getpalette("RGB") or [], (-1, 3)))
-            palette = np.pad(entries, (0, 256 - len(entries)))
-        if image.mode in ("LA", "PA"):
-            values = np.asarray(image.getchannel(0))
-        elif image.mode in ("P", "L") or image.mode.startswith(("I", "F")):
-            values = np.asarray(image)
-        else:
-            values = np.asarray(image.convert("L" if image.mode == "1" else "RGB"))
-        if image.mode in ("LA", "RGBA"):
-            values = _with_alpha(values, np.asarray(image.getchannel("A")))
-    if values.ndim == 3 and (values[..., 0] == values[..., 1]).all() and (values[..., 0] == values[..., 2]).all():
-        values = values[..., 0]
-    is_colour = values.ndim == 3
-    if is_colour:
-        values = pack_colours(values)
-    elif values.dtype.kind == "f" and not (np.isfinite(values).all() and (values == np.rint(values)).all()):
-        raise CrrnError(f"{source}: holds fractions, not class ids. Save the mask with whole numbers.")
-    elif values.dtype != np.uint8:
-        values = values.astype(np.int32)
-    return Mask(np.ascontiguousarray(values), is_colour, palette, is_lossy)
 
 
 def resize_photo(rgb: np.ndarray, size: Size) -> np.ndarray:

@@ -8,3 +8,4 @@ MAX_ARCHIVE_MEMBERS = 2_000_000
 MAX_TEXT_BYTES = 2 * 10**9  # in one annotation file, list or recipe
 MAX_WORKING_SIDE = 2048  # of the size that a model works at
 MAX_IMAGES = 1_000_000  # in one dataset
+MAX_RASTER_BYTES = 8 * 10**9  # in one image, with all its bands

@@ -14,7 +14,7 @@ from PIL import Image
 
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.data.prepare import prepare
-from crrn_cli.data.recipe import Recipe
+from crrn_cli.data.recipe import make_recipe
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -78,7 +78,7 @@ class Contents:
 
 
 def prepared(folder, **keys):
-    result = prepare(Recipe("made", **keys), Path(folder), Path("made.h5"))
+    result = prepare(make_recipe({"name": "made"} | keys), Path(folder), Path("made.h5"), force=True)
     with closing(Dataset(Path("made.h5"))) as store:
         stems = [Path(name).stem for name in store.names]
         return Contents(

@@ -7,7 +7,7 @@ from hypothesis import given, strategies
 from PIL import Image, ImageOps
 
 from crrn_cli import CrrnError, images
-from crrn_cli.images import count_ids, read_photo, read_size, resize_labels, resize_photo, turn_upright
+from crrn_cli.images import count_ids, read_header, read_photo, resize_labels, resize_photo, turn_upright
 from tests.support import SHARED, needs_shared, save, scene, write
 
 
@@ -24,7 +24,7 @@ def test_a_photo_is_read_as_a_viewer_shows_it(orientation, suffix):
     path = save(f"a.{suffix}", stored, exif=exif, quality=98) if suffix != "tif" else save("a.tif", stored, exif=exif)
     shown = np.asarray(ImageOps.exif_transpose(Image.open(save("reference.png", stored, exif=exif))))
     assert difference(read_photo(path), shown) < 8
-    assert read_size(path)[0] == shown.shape[:2]
+    assert read_header(path).size == shown.shape[:2]
     assert (turn_upright(stored, orientation) == shown).all()
 
 

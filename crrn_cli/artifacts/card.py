@@ -12,6 +12,7 @@ from safetensors import safe_open
 from crrn_cli.classes import ClassTable, format_colour, parse_colour
 from crrn_cli.errors import check_version, reading
 from crrn_cli.model.config import Architecture
+from crrn_cli.rasters import Intensity
 from crrn_cli.sizing import Sizing
 
 VERSION = 2
@@ -34,6 +35,7 @@ class Card:
     digest: str = ""  # of the weights: it ties an exported graph to them
     training: dict[str, Any] = field(default_factory=dict)
     ranges: Ranges = field(default_factory=dict)
+    intensity: Intensity = field(default_factory=Intensity)
 
     def to_json(self) -> str:
         classes = {"classes": self.classes.names, "colours": list(map(format_colour, self.classes.colours))}

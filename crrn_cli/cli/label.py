@@ -89,12 +89,12 @@ def label(
                 _show_result(result, labeler.classes, as_json)
     good = [result for result in results if not result.error]
     if csv:
-        shares = {result.job.input: result.shares for result in good if result.frames is None}
+        shares = {str(result.job.image): result.shares for result in good if result.frames is None}
         say(f"Wrote {write_shares(csv, shares, labeler.classes)}")
-    if len(found) != 1:
+    if len(results) != 1:
         skipped = sum(result.was_skipped for result in good)
         say(
-            f"Labelled {len(good):,} of {len(found):,} into {out}"
+            f"Labelled {len(good):,} of {len(results):,} into {out}"
             + (f"; {skipped:,} were done before." if skipped else ".")
         )
     if len(good) < len(results):
@@ -102,11 +102,14 @@ def label(
 
 
 def _show_result(result: "Result", names: list[str], as_json: bool) -> None:
+    from crrn_cli.images import Page
+
     files = {kind: str(path) for kind, path in result.job.targets.items()}
     shares = {names[index]: share for index, share in result.shares.items()}
     if as_json:
         details = {"classes": shares} if result.frames is None else {"frames": result.frames}
-        show_json({"input": str(result.job.input)} | files | {"overlay": files.get("overlay")} | details)
+        page = {"page": result.job.image.number} if isinstance(result.job.image, Page) else {}
+        show_json({"input": str(result.job.input)} | page | files | {"overlay": files.get("overlay")} | details)
     else:
         found = ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005)
-        show(f"{result.job.input}: {found or f'{result.frames} frames'}\n  " + "\n  ".join(files.values()))
+        show(f"{result.job.image}: {found or f'{result.frames} frames'}\n  " + "\n  ".join(files.values()))

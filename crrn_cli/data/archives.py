@@ -41,14 +41,40 @@ def check_archive(path: Path) -> None:
         raise ValueError("not a whole zip or tar archive") from None
 
 
+class _Window(io.RawIOBase):
+    """A member as a file, so that a header or one page of a stack is read without the rest."""
+
+    def __init__(self, member: "Member") -> None:
+        self._member, self._position = member, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, (0, self._position, self._member.size)[whence] + offset)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        content = self._member.read_at(self._position, min(len(buffer), max(0, self._member.size - self._position)))
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)
+
+
 class Member(type(Path())):  # type: ignore[misc]
     """A path such as data.zip/images/a.jpg, which readers open like any other."""
 
-    read_bytes: Callable[[], bytes]
+    read_at: Callable[[int, int], bytes]  # from an offset, a number of bytes
     size: int
 
+    def read_bytes(self) -> bytes:
+        return self.read_at(0, self.size)
+
     def open(self, *_: Any) -> IO[bytes]:
-        return io.BytesIO(self.read_bytes())
+        return io.BytesIO(self.read_bytes()) if self.size < 2**18 else io.BufferedReader(_Window(self))
 
     def is_file(self) -> bool:
         return True
@@ -97,7 +123,7 @@ class Spool:
                     member, start = Member(path, *parts), self._file.seek(0, 2)
                     self._append(content)
                     member.size = self._file.tell() - start
-                    member.read_bytes = partial(self._read, start, member.size)
+                    member.read_at = partial(self._read, start)
                     members[member] = member
         return sorted(members.values())
 
@@ -110,9 +136,9 @@ class Spool:
                     f"{tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to a roomier place."
                 ) from error
 
-    def _read(self, start: int, size: int) -> bytes:
+    def _read(self, start: int, offset: int, size: int) -> bytes:
         with self._lock:
-            self._file.seek(start)
+            self._file.seek(start + offset)
             return self._file.read(size)
 
     def close(self) -> None:

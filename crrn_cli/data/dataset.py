@@ -1,24 +1,30 @@
 """Reading a prepared dataset. docs/formats.md describes the file."""
 
+import json
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import cv2
 import h5py
+import msgspec
 import numpy as np
 
 from crrn_cli.classes import VOID, ClassTable
+from crrn_cli.data.encoding import Encoding, MaskName
 from crrn_cli.data.patches import PATCH, from_patches
 from crrn_cli.errors import CrrnError, check_version, reading
 from crrn_cli.limits import MAX_IMAGES, MAX_PIXELS
+from crrn_cli.rasters import Intensity
 from crrn_cli.sizing import BLOCK, Sizing
 
-FORMAT, VERSION = "crrn-dataset", 1
+FORMAT, VERSION = "crrn-dataset", 2
 DATA = Path("data")
 SPLITS = ("train", "val", "test")
 SAMPLE_VIEWS = 32
+DEFAULT_FOLDS = 5
 DATASET_FILE = "a crrn dataset", "Make one with crrn prepare."
 
 
@@ -38,6 +44,16 @@ def locate_dataset(data: str | Path | None) -> Path:
 def hash_fraction(digests: np.ndarray | int, part: int) -> np.ndarray:
     """Each image's fixed number from 0 to 1. Parts 0 and 1 are independent."""
     return (np.asarray(digests, np.uint64) >> np.uint64(32 * part) & np.uint64(2**32 - 1)) / 2**32
+
+
+def assign_folds(groups: np.ndarray, count: int) -> np.ndarray:
+    """Each image's fold, from 1. Each group, the largest first, goes to the fold that has the fewest images."""
+    _, first, which, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
+    filled, folds = np.zeros(count, np.int64), np.empty(len(sizes), np.int64)
+    for group in np.lexsort((first, -sizes)):
+        folds[group] = filled.argmin()
+        filled[folds[group]] += sizes[group]
+    return folds[which] + 1
 
 
 def _refuse_outside_content(group: h5py.Group, depth: int = 0) -> None:
@@ -68,7 +84,7 @@ class Dataset:
             self.classes = ClassTable(tuple(self._table("classes/names")), colours)
             self.names: list[str] = list(self._table("images/name"))
             self.splits = self._table("images/split")
-            self.folds = self._table("images/fold")
+            self._folds = self._table("images/fold")
             self.digests = self._table("images/digest").astype(np.uint64)
             self.sizes = self._table("images/size", 2).astype(np.int64)
             self.working_sizes = self._table("images/working_size", 2).astype(np.int64)
@@ -76,6 +92,18 @@ class Dataset:
             self.class_pixels = self._table("images/class_pixels", len(self.classes)).astype(np.int64)
             self._first_labels = self._table("images/first_label").astype(np.int64)
             self._patches, self._labels = file["blocks"], file["labels"]
+            # Version 1 has none of these.
+            self.groups = self._table("images/group").astype(np.uint64) if "images/group" in file else self.digests
+            has_flags = "images/model_labelled" in file
+            self.is_model_labelled = (
+                self._table("images/model_labelled") > 0 if has_flags else np.zeros(len(self), bool)
+            )
+            self.origin = msgspec.convert(json.loads(file.attrs.get("origin", '""')), str)
+            self.intensity = msgspec.json.decode(file.attrs.get("intensity", "{}"), type=Intensity)
+            encoding = json.loads(file.attrs.get("encoding", "null"))
+            self.encoding = msgspec.convert(encoding, Encoding, str_keys=True) if encoding else None
+            self._has_given_splits = bool(file.attrs.get("given_splits", self.is_benchmark))
+            self._stored_splits = self.splits.copy()
             self._check_layout()
 
     def _table(self, name: str, columns: int | None = None) -> Any:
@@ -86,7 +114,16 @@ class Dataset:
         return table.asstr()[:] if h5py.check_string_dtype(table.dtype) else table[:]
 
     def _check_layout(self) -> None:
-        tables = (self.splits, self.folds, self.digests, self.sizes, self.working_sizes, self.first_patches)
+        tables = (
+            self.splits,
+            self._folds,
+            self.digests,
+            self.groups,
+            self.is_model_labelled,
+            self.sizes,
+            self.working_sizes,
+            self.first_patches,
+        )
         sizes = np.concatenate([self.sizes, self.working_sizes]).astype(float)
         valid = (
             all(len(table) == len(self.names) for table in (*tables, self.class_pixels, self._first_labels))
@@ -109,14 +146,36 @@ class Dataset:
     def close(self) -> None:
         self._file.close()
 
+    @cached_property
+    def folds(self) -> np.ndarray:
+        """Each image's fold, from 1, or 0. Without a recipe's, there are five, and a given test split stays out."""
+        if self._folds.any():
+            return self._folds
+        usable = (
+            np.isin(self._stored_splits, SPLITS[:2] if self._has_given_splits else SPLITS) & ~self.is_model_labelled
+        )
+        indices = np.flatnonzero(usable)[np.argsort(self.groups[usable], kind="stable")]
+        folds = np.zeros(len(self), np.int64)
+        folds[indices] = assign_folds(self.groups[indices], DEFAULT_FOLDS)
+        return folds
+
     def resplit(self, fold: int, holdout: float) -> None:
         """Test on `fold`, counted from 1, and validate on a fixed share of the training split. 0 is neither."""
+        self.splits = self._stored_splits.copy()
         if fold:
             if fold not in self.folds:
-                raise CrrnError(f"{self.path}: has no fold {fold}. Its recipe makes {self.folds.max()} folds.")
+                raise CrrnError(f"{self.path}: has no fold {fold}, but {self.folds.max()} folds.")
+            self.splits[self.splits == "test"] = "unused"
             self.splits[self.folds > 0] = "train"
             self.splits[self.folds == fold] = "test"
-        self.splits[(self.splits == "train") & (hash_fraction(self.digests, 1) < holdout)] = "val"
+        is_chosen = (hash_fraction(self.groups, 1) < holdout) & ~self.is_model_labelled
+        self.splits[(self.splits == "train") & is_chosen] = "val"
+
+    def mask_names(self) -> list[list[MaskName]]:
+        """For each image, the masks in the source that it was read from."""
+        with reading(self.path, *DATASET_FILE):
+            stored = self._table("images/masks") if "images/masks" in self._file else ["[]"] * len(self)
+            return [msgspec.convert(json.loads(text), list[MaskName]) for text in stored]
 
     def indices(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.splits == split)

@@ -1,31 +1,43 @@
-"""From any reader's samples to a checked dataset."""
+"""From a recipe and its files to a checked dataset."""
 
 import math
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from crrn_cli.classes import ClassTable, parse_colour
+from crrn_cli.classes import VOID, ClassTable
+from crrn_cli.data.class_choice import choose_classes
 from crrn_cli.data.dataset import Dataset
-from crrn_cli.data.formats import READERS, detect_format
+from crrn_cli.data.detect import detect
+from crrn_cli.data.duplicates import thumbnail
+from crrn_cli.data.findings import Findings, examples
+from crrn_cli.data.formats import FORMATS
+from crrn_cli.data.given_splits import with_given_splits
+from crrn_cli.data.groups import find_groups
+from crrn_cli.data.intensity import choose_intensity, try_header
+from crrn_cli.data.patterns import Pattern
+from crrn_cli.data.question import option_words
 from crrn_cli.data.recipe import Recipe
-from crrn_cli.data.sample import Annotations, Findings, Sample
+from crrn_cli.data.replacing import Earlier, describe_origin
+from crrn_cli.data.resolution import choose_sizing
+from crrn_cli.data.sample import Annotations, Sample
 from crrn_cli.data.sheet import contact_sheet
 from crrn_cli.data.source import Source, open_source
-from crrn_cli.data.splits import settle_splits, with_given_splits
-from crrn_cli.data.writer import DatasetWriter, Packed, pack
+from crrn_cli.data.splits import assign_splits, is_ranked, rank_key
+from crrn_cli.data.writer import DatasetWriter, Entry, Packed, Provenance, pack, photo_digest
 from crrn_cli.errors import CrrnError
-from crrn_cli.images import read_photo, read_size, turn_upright
+from crrn_cli.images import Page, list_pages, read_header, read_raster, turn_upright
 from crrn_cli.limits import MAX_IMAGES
-from crrn_cli.sizing import Sizing, whole_blocks
+from crrn_cli.rasters import Intensity
+from crrn_cli.sizing import Sizing
 from crrn_cli.utils.files import atomic_write, file_lock, remove_partials, write_bytes
 from crrn_cli.utils.progress import SILENT, Reporter
+from crrn_cli.utils.shell import quoted
 
-LARGEST_AREA = 384 * 384  # of a working size that crrn picks: beyond it, training slows and gains little
-TILE = 384
+UNANNOTATED = "image without labels"
 
 
 @dataclass(frozen=True)
@@ -36,108 +48,170 @@ class Prepared:
     sheet: Path
 
 
-def prepare(recipe: Recipe, origin: Path | None, out: Path, reporter: Reporter = SILENT) -> Prepared:
-    findings = Findings(reporter)
+def prepare(
+    recipe: Recipe, origin: Path | None, out: Path, reporter: Reporter = SILENT, force: bool = False
+) -> Prepared:
+    """`force` replaces a dataset that came from another source, and lets no photo keep its earlier split."""
+    findings, made_from = Findings(reporter), describe_origin(origin, recipe.name, out)
     with file_lock(out):
-        if out.exists():
-            try:
-                Dataset(out).close()
-            except CrrnError as error:
-                raise CrrnError(f"{error}\nIt is left as it is: remove it, or choose another --out.") from error
+        earlier = Earlier.read(out) if out.exists() else None
+        if earlier := None if force else earlier:
+            earlier.check_origin(made_from)
         remove_partials(out)
         with open_source(recipe, origin, reporter) as source:
-            if recipe.format == "auto":
-                recipe = replace(recipe, format=detect_format(source))
-            annotations = READERS[recipe.format](source, recipe, findings)
-            sizing = _write(annotations, source, recipe, out, findings)
+            recipe = detect(source, recipe)
+            patterns = quoted(option_words({"images": recipe.images, "masks": recipe.masks}))
+            reporter.note(f"Reading {FORMATS[recipe.format].title}" + (f": {patterns}" if patterns else "."))
+            annotations = _read(source, recipe, findings)
+            recipe = _write(annotations, source, recipe, out, made_from, earlier, findings)
         sheet = out.with_suffix(".sheet.jpg")
         with closing(Dataset(out)) as dataset:
             write_bytes(sheet, contact_sheet(dataset))
-    return Prepared(replace(recipe, size=list(sizing.size)), annotations.names, findings, sheet)
+    return Prepared(recipe, annotations.names, findings, sheet)
 
 
-def _write(annotations: Annotations, source: Source, recipe: Recipe, out: Path, findings: Findings) -> Sizing:
-    if not 0 < len(annotations.samples) <= MAX_IMAGES:
-        findings.raise_problems()
-        missed = findings.left_out_examples()
+def _read(source: Source, recipe: Recipe, findings: Findings) -> Annotations:
+    format_ = FORMATS[recipe.format]
+    annotations = format_.read(source if format_.has_masks else source.narrowed(recipe), recipe, findings)
+    samples, background = list(annotations.samples), annotations.background
+    if not 0 < len(samples) <= MAX_IMAGES:
+        findings.raise_problems(can_skip=False)
+        findings.left_out[UNANNOTATED] += annotations.unannotated
         raise CrrnError(
-            f"{source.root}: {len(annotations.samples)} labelled images found for {recipe.name}, and a dataset "
-            f"needs 1 to {MAX_IMAGES:,}. Pass the folder or archive that holds both photos and labels.{missed}"
-        )
-    classes, ids = _choose_classes(annotations, source, recipe)
-    samples = with_given_splits(annotations.samples, source, recipe, findings)
-    sizing = _choose_sizing(samples, recipe)
-    kept = []
+            "\n  ".join([
+                f"{source.root}: {len(samples)} labelled images found for {recipe.name}, and a dataset needs 1 to "
+                f"{MAX_IMAGES:,}. Pass the folder or archive that holds both photos and labels.",
+                *findings.left_out_lines(),
+            ])
+        )  # fmt: skip
+    if not recipe.keep_unannotated:
+        findings.left_out[UNANNOTATED] += annotations.unannotated
+    elif background is None:
+        raise CrrnError(f"{source.root}: --keep-unannotated needs a class called background, or one for the value 0.")
+    else:
+        for name, pages in findings.survey(
+            "Pairing", lambda name: list_pages(source.files[name]), annotations.unannotated
+        ):
+            samples += [
+                Sample(
+                    name,
+                    page,
+                    source.files[name],
+                    lambda size, ids: np.full(size, ids.get(background, VOID), np.uint8),
+                    page.number if isinstance(page, Page) else 0,
+                )
+                for page in pages
+            ]
+        findings.notes.append(f"{len(annotations.unannotated):,} photos without labels are kept as all {background}.")
+    patterns = list(map(Pattern, recipe.images))
+    for at, sample in enumerate(samples):
+        if match := next(filter(None, (pattern.match(sample.name) for pattern in patterns)), None):
+            samples[at] = replace(
+                sample, split=match.get("{split}") or sample.split, group=sample.group or match.get("{group}")
+            )
+    return replace(annotations, samples=samples)
+
+
+def _write(
+    annotations: Annotations,
+    source: Source,
+    recipe: Recipe,
+    out: Path,
+    made_from: str,
+    earlier: Earlier | None,
+    findings: Findings,
+) -> Recipe:
+    classes, ids = choose_classes(annotations, recipe, findings)
+    samples, splits_from = with_given_splits(annotations.samples, annotations.splits_from, source, recipe, findings)
+    if is_ranked(recipe):
+        samples.sort(key=lambda sample: rank_key(sample, recipe))
+    intensity = choose_intensity(samples, annotations.files_per_image, recipe, findings)
+    headers = map(try_header, samples[:: max(1, len(samples) // 100)])
+    sizing = choose_sizing([header.size for header in headers if header], recipe)
+
+    def load(sample: Sample) -> tuple[Packed, np.ndarray | None]:
+        return _load(sample, ids, classes, sizing, intensity, not recipe.benchmark)
+
+    kept, thumbnails = [], []
     with atomic_write(out) as scratch, scratch.open("w+b") as file, closing(DatasetWriter(file)) as writer:
-        for sample, packed in findings.survey("Reading images", lambda s: _load(s, ids, classes, sizing), samples):
-            if packed.entry.class_pixels.sum() < recipe.min_labelled * math.prod(packed.entry.size):
+        for sample, (packed, small) in findings.survey("Reading images", load, samples):
+            labelled = packed.entry.class_pixels.sum()
+            if labelled < recipe.min_labelled * math.prod(packed.entry.size):
                 findings.left_out[f"under {recipe.min_labelled:.0%} labelled"].append(sample.name)
-                continue
-            kept.append(sample)
-            if recipe.skip_bad or not findings.problems:
-                writer.append(packed)
+            elif not labelled and sample.split == "test" and not recipe.benchmark:
+                findings.left_out["test image whose labels are withheld or all void"].append(sample.name)
+            else:
+                kept.append(sample)
+                thumbnails += [] if small is None else [small]
+                if recipe.skip_bad or not findings.problems:
+                    writer.append(packed)
         if not recipe.skip_bad or not kept:
-            findings.raise_problems()
-        if not any(entry.class_pixels.any() for entry in writer.entries):
+            findings.raise_problems(can_skip=bool(kept))
+        entries = writer.entries
+        if not any(entry.class_pixels.any() for entry in entries):
             raise CrrnError(f"{source.root}: no pixel has a class. Check the labels, and any --void or ignore.")
-        settle_splits(writer.entries, kept, recipe, findings)
-        writer.finish(recipe.name, classes, sizing, recipe.benchmark, recipe.citation)
-    if np.count_nonzero(sum(entry.class_pixels for entry in writer.entries)) == 1:
-        findings.notes.append("Only one class has pixels, so a model would have nothing to tell apart.")
-    if recipe.images and len(kept) != recipe.images:
-        findings.notes.append(f"{len(kept):,} images, where the full set has {recipe.images:,}: scores will differ.")
-    return sizing
+        digests = [entry.digest for entry in entries]
+        if earlier:
+            earlier.check_photos(made_from, digests)
+        groups = None if recipe.benchmark else find_groups(kept, digests, thumbnails, earlier.keys if earlier else {})
+        is_drawn = assign_splits(entries, kept, groups, recipe, findings)
+        encoding = annotations.encoding and annotations.encoding.renamed({n: classes.names[i] for n, i in ids.items()})
+        provenance = Provenance(made_from, recipe.benchmark, recipe.citation, bool(splits_from), encoding)
+        writer.finish(recipe.name, classes, sizing, intensity, provenance)
+    _review(entries, classes, splits_from, is_drawn, recipe, findings)
+    return replace(recipe, size=list(sizing.size), value_range=intensity.range)
 
 
-def _choose_classes(annotations: Annotations, source: Source, recipe: Recipe) -> tuple[ClassTable, dict[str, int]]:
-    """The final table, and the id in it of each of the source's names."""
-    if unknown := [name for name in recipe.ignore if name not in (*annotations.names, *recipe.rename.values())]:
-        raise CrrnError(f"The recipe ignores {unknown[0]}, but the classes are: {', '.join(annotations.names)}.")
-    # A benchmark's recipe covers several layouts, each with its own names.
-    if not recipe.benchmark and (unknown := [name for name in recipe.rename if name not in annotations.names]):
-        raise CrrnError(f"The recipe renames {unknown[0]}, but the classes are: {', '.join(annotations.names)}.")
-    renamed = {name: recipe.rename.get(name, name) for name in annotations.names if name not in recipe.ignore}
-    names = recipe.classes or [name for name in dict.fromkeys(renamed.values()) if name not in recipe.ignore]
-    if recipe.most_common:
-        names = sorted(names, key=lambda name: (-annotations.frequency[name], name))[: recipe.most_common]
-    if not names or not all(names) or len(set(names)) < len(names):
-        raise CrrnError(f"{source.root}: no class is left, or a name is empty or repeated. Check the class names.")
-    colours = (
-        {}
-        if recipe.classes
-        else {new: annotations.colours[old] for old, new in renamed.items() if old in annotations.colours}
-    )
-    table = ClassTable.from_names(names, colours | {name: parse_colour(c) for name, c in recipe.colours.items()})
-    return table, {old: names.index(new) for old, new in renamed.items() if new in names}
+def _review(
+    entries: list[Entry], classes: ClassTable, splits_from: str, is_drawn: bool, recipe: Recipe, findings: Findings
+) -> None:
+    """What a user should know of the dataset as a whole."""
+    notes = findings.notes
+    if splits_from:
+        notes.append(f"The splits come from {splits_from}.")
+    if is_drawn and is_ranked(recipe):
+        notes.append("The splits come from a seeded hash of the names.")
+    elif len(entries) == 1:
+        notes.append("There is one image, so none is held out.")
+    elif is_drawn:
+        share = f"about {recipe.test_share:.0%}" if recipe.test_share else "none"
+        notes.append(f"{'The rest' if splits_from else 'The splits'} come from a hash of each photo: {share} is test.")
+    if is_drawn and (groups := len({entry.group for entry in entries})) < len(entries) and not recipe.benchmark:
+        notes.append(f"The {len(entries):,} images form {groups:,} groups, each of which stays on one side.")
+    pixels = np.array([entry.class_pixels for entry in entries])
+    if np.count_nonzero(pixels.sum(0)) == 1:
+        notes.append("Warning: only one class has pixels, so a model would have nothing to tell apart.")
+    trained = pixels[[entry.split == "train" for entry in entries]].sum(0)
+    if unseen := [name.split(",")[0] for name, count in zip(classes.names, trained, strict=True) if not count]:
+        notes.append(f"Warning: no training image has {examples(unseen, 12)}, so that cannot be learned.")
+    if recipe.image_count and len(entries) != recipe.image_count:
+        notes.append(f"{len(entries):,} images, where the full set has {recipe.image_count:,}: scores will differ.")
 
 
-def _choose_sizing(samples: list[Sample], recipe: Recipe) -> Sizing:
-    sizes = []
-    for sample in samples[:: max(1, len(samples) // 100)]:
-        with suppress(CrrnError):  # reported when the image is read
-            sizes.append(read_size(sample.image)[0])
-    sizes = sizes or [(TILE, TILE)]
-    height, width = sorted(sizes, key=lambda size: size[1] / size[0])[len(sizes) // 2]
-    area = float(np.median([rows * columns for rows, columns in sizes]))
-    if recipe.full_resolution:
-        rows, columns = recipe.size or (TILE, TILE)
-        return Sizing(rows, columns, "tiles")
-    aspect, chosen = np.clip(width / height, 1 / 4, 4), np.clip(area, 64 * 64, LARGEST_AREA)
-    rows, columns = recipe.size or (
-        whole_blocks(math.sqrt(chosen / aspect)),
-        whole_blocks(math.sqrt(chosen * aspect)),
-    )
-    return Sizing(rows, columns, "area", round(math.sqrt(rows * columns / area), 4))
-
-
-def _load(sample: Sample, ids: Mapping[str, int], classes: ClassTable, sizing: Sizing) -> Packed:
-    rgb = read_photo(sample.image)
+def _load(
+    sample: Sample,
+    ids: Mapping[str, int],
+    classes: ClassTable,
+    sizing: Sizing,
+    intensity: Intensity,
+    with_thumbnail: bool,
+) -> tuple[Packed, np.ndarray | None]:
+    raster = read_raster(sample.image)
+    rgb = raster.to_rgb(intensity)
     size = (rgb.shape[0], rgb.shape[1])
     labels = sample.paint(size, ids)
-    if labels.shape != size and labels.shape[::-1] == size and (turn := read_size(sample.image)[1]) > 4:
+    if labels.shape != size and labels.shape[::-1] == size and (turn := read_header(sample.image).orientation) > 4:
         labels = turn_upright(labels, turn)  # drawn by a tool that ignores EXIF
     if labels.shape != size:
         raise CrrnError(
-            f"{sample.annotation} is {labels.shape[1]}×{labels.shape[0]}, but {sample.image} is {size[1]}×{size[0]}."
+            f"{sample.annotation}: is for an image of {labels.shape[1]}×{labels.shape[0]}, but its photo "
+            f"({sample.name}) is {size[1]}×{size[0]}. Save both at one size."
         )
-    return pack(sample.name, rgb, np.ascontiguousarray(labels), len(classes), sizing.working_size(size))
+    if (missing := raster.missing(intensity.bands)) is not None:
+        labels = np.where(missing, np.uint8(VOID), labels)
+    name = f"{sample.name}#{sample.page}" if sample.page else sample.name
+    packed = pack(
+        name, rgb, np.ascontiguousarray(labels), len(classes), sizing.working_size(size), photo_digest(raster.values)
+    )
+    packed.entry.masks = sample.masks
+    return packed, thumbnail(rgb) if with_thumbnail else None

@@ -2,25 +2,24 @@
 
 import difflib
 import tomllib
-import typing
 from dataclasses import asdict, dataclass, field, fields
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
+import msgspec
 import tomli_w
+from msgspec import Meta
 
 from crrn_cli.classes import parse_colour
+from crrn_cli.data.patterns import Pattern
 from crrn_cli.errors import CrrnError, check_version, reading
+from crrn_cli.rasters import Intensity
 from crrn_cli.sizing import Sizing
 from crrn_cli.utils.files import read_text, write_bytes
 
-VERSION = 1
-CHOICES = {
-    "format": ("auto", "masks", "labelme", "labelme-xml", "coco", "matrices"),
-    "mask_values": ("auto", "ids", "colours"),
-    "uncovered": ("background", "void"),
-}
+VERSION = 2
+Count = Annotated[int, Meta(ge=0)]
 
 
 @dataclass(frozen=True)
@@ -33,67 +32,73 @@ class Recipe:
     terms: str = ""
     download_size: str = ""
     benchmark: bool = False
-    images: int = 0
+    image_count: Count = 0
     # Where the files are
     download: list[dict[str, list[str]]] = field(default_factory=list)
     folder: str = ""
-    # How to read them
     format: str = "auto"
+    images: list[str] = field(default_factory=list)
+    masks: list[str] = field(default_factory=list)
     label_files: str = ""
+    # How to read them
     names: list[str] = field(default_factory=list)
     first_id: int | None = None
-    void: int | str = "auto"
-    mask_values: str = "auto"
+    void: int | Literal["auto", "none"] = "auto"
+    mask_values: Literal["auto", "ids", "colours", "instances"] = "auto"
     mask_colours: dict[str, str] = field(default_factory=dict)
-    uncovered: str = "background"
+    uncovered: Literal["background", "void"] = "background"
+    keep_unannotated: bool = False
     normalise_names: bool = False
     skip_bad: bool = False
+    bands: list[int] = field(default_factory=list)
+    value_range: tuple[float, float] | None = None
     # The classes to make
     classes: list[str] = field(default_factory=list)
     rename: dict[str, str] = field(default_factory=dict)
     ignore: list[str] = field(default_factory=list)
-    most_common: int = 0
+    most_common: Count = 0
     colours: dict[str, str] = field(default_factory=dict)
-    min_labelled: float = 0.0
+    min_labelled: Annotated[float, Meta(ge=0, le=1)] = 0.0
     # The working size and the splits
     size: list[int] = field(default_factory=list)
     full_resolution: bool = False
     test_list: str = ""
     test_names: list[str] = field(default_factory=list)
-    test_share: float = 0.15
-    folds: int = 0
-    seed: int | None = None
+    test_share: Annotated[float, Meta(ge=0, lt=1)] = 0.15
+    folds: Annotated[int, Meta(ge=0, le=100)] = 0
+    seed: Count | None = None
 
     def __post_init__(self) -> None:
-        for key, kind in typing.get_type_hints(Recipe).items():
-            if not _fits(getattr(self, key), kind):
-                raise ValueError(f"{key} must be {getattr(kind, '__name__', kind)}, as in docs/datasets.md")
-        for key, allowed in CHOICES.items():
-            if getattr(self, key) not in allowed:
-                raise ValueError(f"{key} must be one of {', '.join(allowed)}")
-        if isinstance(self.void, str) and self.void not in ("auto", "none"):
-            raise ValueError("void must be a number, auto or none")
         if not self.name or self.name.startswith(".") or set(self.name) & set("/\\:\0"):
             raise ValueError("name must be a plain file name")
-        if not (0 <= self.test_share < 1 and 0 <= self.min_labelled <= 1 and 0 <= self.folds <= 100):
-            raise ValueError("test_share, min_labelled or folds is out of range")
-        if min(self.most_common, self.seed or 0) < 0 or len(self.size) not in (0, 2):
-            raise ValueError("most_common, seed or size is out of range")
+        if len(self.size) not in (0, 2):
+            raise ValueError("size must be a height and a width")
         if self.size:
             Sizing(self.size[0], self.size[1])
+        Intensity(self.value_range, tuple(self.bands))
         for colour in (*self.colours.values(), *self.mask_colours.values()):
             parse_colour(colour)
         if not all(entry.get("urls") and entry.keys() <= {"urls", "checksums"} for entry in self.download):
             raise ValueError("each download has urls, and may have checksums")
+        if min(len(self.images), len(self.masks)) > 1 and len(self.images) != len(self.masks):
+            raise ValueError("give as many patterns for images as for masks, or a single one for either")
+        if any("{class}" in Pattern(text).tokens for text in self.images):
+            raise ValueError("{class} belongs in the pattern for masks")
+        if len({"{class}" in Pattern(text).tokens for text in self.masks}) > 1:
+            raise ValueError("{class} must be in all the patterns for masks, or in none")
 
 
-def _fits(value: Any, kind: Any) -> bool:
-    origin, inner = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (list, dict):
-        return isinstance(value, origin) and all(
-            _fits(item, inner[-1]) for item in (value.values() if isinstance(value, dict) else value)
-        )
-    return isinstance(value, (int, float) if kind is float else kind)
+def make_recipe(keys: dict[str, Any]) -> Recipe:
+    """Raises ValueError, naming the key that is wrong."""
+    known = [each.name for each in fields(Recipe)]
+    for key in sorted(keys.keys() - known):
+        close = difflib.get_close_matches(key, known, 1)
+        raise ValueError(f"unknown key {key}" + (f"; did you mean {close[0]}?" if close else ""))
+    lists = {key: [keys[key]] for key in ("images", "masks") if isinstance(keys.get(key), str)}
+    try:
+        return msgspec.convert(keys | lists, Recipe)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error).replace("$.", "")) from None
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -102,14 +107,12 @@ def shipped_recipes() -> dict[str, Path]:
 
 
 def load_recipe(path: Path) -> Recipe:
-    with reading(path, "a recipe", "Correct it; docs/datasets.md lists the keys."):
+    with reading(path, "a recipe", "Correct it; docs/datasets.md lists the keys.", untyped=True):
         table = tomllib.loads(read_text(path))
         check_version(path, table.pop("version", VERSION), VERSION)
-        known = [each.name for each in fields(Recipe)]
-        for key in sorted(table.keys() - known):
-            close = difflib.get_close_matches(key, known, 1)
-            raise ValueError(f"unknown key {key}" + (f"; did you mean {close[0]}?" if close else ""))
-        return Recipe(table.pop("name", path.stem), **table)
+        if isinstance(table.get("images"), int):  # version 1 kept the full set's size there
+            table["image_count"] = table.pop("images")
+        return make_recipe({"name": path.stem} | table)
 
 
 def recipe_folder(recipe: Recipe, path: Path) -> Path | None:
@@ -125,6 +128,7 @@ def recipe_folder(recipe: Recipe, path: Path) -> Path | None:
 def save_recipe(recipe: Recipe, path: Path, class_names: list[str]) -> None:
     defaults = asdict(Recipe("unnamed"))
     table = {key: value for key, value in asdict(recipe).items() if value != defaults[key]}
+    table |= {key: table[key][0] for key in ("images", "masks") if len(table.get(key, ())) == 1}
     table["rename"] = recipe.rename or {name: name for name in class_names if name not in recipe.ignore}
     advice = "# Under [rename], change a name on the right. Classes given one name are merged.\n"
     advice += "# Classes listed in `ignore` become void.\n"

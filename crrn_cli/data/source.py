@@ -1,61 +1,104 @@
 """The files that a dataset is read from, wherever they came from."""
 
+import copy
 import os
-from collections import defaultdict
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from pathlib import Path, PurePosixPath
+from functools import cached_property
+from pathlib import Path
 
 from crrn_cli.artifacts.stamps import read_stamp
 from crrn_cli.data.archives import Spool, is_archive
+from crrn_cli.data.matching import FileMatcher, split_path
+from crrn_cli.data.patterns import Pattern
 from crrn_cli.data.recipe import Recipe
+from crrn_cli.data.words import compose
 from crrn_cli.errors import CrrnError
-from crrn_cli.images import IMAGE_SUFFIXES, is_image
-from crrn_cli.utils.files import walk
+from crrn_cli.images import is_image
+from crrn_cli.utils.files import read_document, walk
 from crrn_cli.utils.progress import Reporter
+
+SNIFFED, LARGEST_SNIFFED = 200, 20  # documents of one kind, to recognise a format by
+BEGINNING = 2000  # bytes
+KEYS = re.compile(rb'"[A-Za-z_ ]{3,24}"|<[a-z]{2,12}')
+
+
+def _selected(names: list[str], patterns: Sequence[str]) -> list[str]:
+    chosen = {name for text in patterns for name in Pattern(text).select(names)}
+    return [name for name in names if name in chosen] if patterns else names
 
 
 class Source:
-    """Annotations reach other files only through this index, so no path in them leads outside it."""
+    """Files by their names: paths under the root, with forward slashes, in composed Unicode form.
+
+    Annotations reach other files only through this index, so no path in them leads outside it.
+    """
 
     def __init__(self, root: Path, files: list[Path]) -> None:
-        self.root, self.files = root, files
-        stamps = {path: read_stamp(path) for path in self.files if is_image(path)}
-        self.images = [path for path, stamp in stamps.items() if not stamp or stamp.kind == "mask"]
-        self.model_masks = {path for path in self.images if stamps[path]}
-        self._by_stem: dict[str, list[Path]] = defaultdict(list)
-        for path in self.images:
-            self._by_stem[path.stem.casefold()].append(path)
+        self.root = root
+        self.files = {compose("/".join(path.parts[len(root.parts) :])): path for path in files}
+        stamps = {name: read_stamp(path) for name, path in self.files.items() if is_image(path)}
+        self.images = [name for name, stamp in stamps.items() if not stamp or stamp.kind == "mask"]
+        self.model_masks = {name for name in self.images if stamps[name]}
+        self.photos = [name for name in self.images if not stamps[name]]  # and masks, until a reading tells them apart
+        self._documents = [name for name in self.files if name not in stamps]
+        self._sniffed: dict[str, dict[str, bytes]] = {}
 
-    def with_suffix(self, suffix: str) -> list[Path]:
-        return [path for path in self.files if path.suffix.lower() == suffix]
+    def narrowed(self, recipe: Recipe) -> "Source":
+        """With only the photos and annotation files that the recipe's patterns match, where it has any."""
+        narrow = copy.copy(self)
+        narrow.photos = _selected(self.photos, recipe.images)
+        narrow._documents, narrow._sniffed = _selected(self._documents, recipe.masks), {}
+        return narrow
 
-    def name(self, path: Path) -> str:
-        return "/".join(path.parts[len(self.root.parts) :])
+    def documents(self, *suffixes: str) -> list[str]:
+        return [name for name in self._documents if name.lower().endswith(suffixes)]
 
-    def find_image(self, written: str, near: Path, hint: str = "") -> Path | None:
-        """The image that the file `near` calls `written`. `hint` may name its folder."""
-        wanted = PurePosixPath(written.strip().replace("\\", "/"))
-        stem = wanted.stem if wanted.suffix.lower() in IMAGE_SUFFIXES else wanted.name
-        candidates = self._by_stem.get(stem.casefold(), [])
-        if len(candidates) < 2:
-            return next(iter(candidates), None)
-        exact = os.path.normpath(near.parent / wanted)
-        words = {*wanted.parts, *near.parts, hint}
+    def _excerpts(self, suffix: str) -> dict[str, bytes]:
+        if suffix not in self._sniffed:
+            names = sorted(self.documents(suffix), key=lambda name: -self.files[name].stat().st_size)
+            names = [*names[:LARGEST_SNIFFED], *names[LARGEST_SNIFFED :: len(names) // SNIFFED + 1]]
+            self._sniffed[suffix] = {name: _excerpt(self.files[name]) for name in names}
+        return self._sniffed[suffix]
 
-        def likeness(path: Path) -> tuple[int, ...]:
-            shared_start = len(os.path.commonpath([path, near]))
-            return (
-                os.path.normpath(path) == exact,
-                path.name == wanted.name,
-                len(words & set(path.parts)),
-                shared_start,
+    def holds(self, suffix: str, *signs: bytes) -> list[str]:
+        """Some of the documents of that kind that have all the signs: keys in quotes, or tags such as `<image `."""
+        return [name for name, excerpt in self._excerpts(suffix).items() if all(sign in excerpt for sign in signs)]
+
+    def beginnings(self, suffix: str) -> list[bytes]:
+        """Of some of the documents of that kind."""
+        return [excerpt[:BEGINNING] for excerpt in self._excerpts(suffix).values()]
+
+    @cached_property
+    def _matcher(self) -> FileMatcher[str]:
+        matcher: FileMatcher[str] = FileMatcher()
+        for name in self.photos:
+            matcher.add(name, name)
+        return matcher
+
+    def find_photo(self, written: str, near: str, hint: str = "") -> str | None:
+        """The photo that the file `near` calls `written`. `hint` may name its folder."""
+        found = self._matcher.find(written, near, hint)
+        if len(found) > 1:
+            raise CrrnError(
+                f"{self.files[near]}: {written} could be {found[0]} or {found[1]}. Choose the photos with --images."
             )
+        return found[0] if found else None
 
-        second, best = sorted(candidates, key=likeness)[-2:]
-        if likeness(second) == likeness(best):
-            raise CrrnError(f"{near}: {written} could be {second} or {best}. Rename or remove one.")
-        return best
+    def find_beside(self, document: str, written: str) -> str | None:
+        """The photo of a file that annotates one: beside it under the same stem, else as written, else by the stem."""
+        folder, _, stem = document.rpartition(".")[0].rpartition("/")
+        suffix = split_path(written)[2]
+        beside = [name for name in self._matcher.find(stem + suffix, document) if name.rpartition("/")[0] == folder]
+        named = beside[0] if len(beside) == 1 else written.strip() and self.find_photo(written, document)
+        return named or self.find_photo(stem + suffix, document)
+
+
+def _excerpt(path: Path) -> bytes:
+    """How a document begins, and then every word that it uses as a key or a tag, with a space after each."""
+    content = read_document(path).replace(b"\0", b"")  # without null bytes, UTF-16 reads like UTF-8
+    return content[:BEGINNING] + b" ".join([b"", *set(KEYS.findall(content)), b""])
 
 
 @contextmanager

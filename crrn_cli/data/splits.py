@@ -1,118 +1,126 @@
 """Which images train, and which are held out."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import replace
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
 
-from crrn_cli.data.dataset import SPLITS, hash_fraction
+from crrn_cli.data.dataset import assign_folds, hash_fraction
+from crrn_cli.data.findings import Findings, examples
+from crrn_cli.data.groups import Groups
 from crrn_cli.data.recipe import Recipe
-from crrn_cli.data.sample import Findings, Sample
-from crrn_cli.data.source import Source
+from crrn_cli.data.sample import Sample
+from crrn_cli.data.words import natural_order
 from crrn_cli.data.writer import Entry
-from crrn_cli.errors import CrrnError
-from crrn_cli.images import IMAGE_SUFFIXES
-from crrn_cli.utils.files import read_lines, short_hash
+from crrn_cli.utils.files import short_hash
 
-SPLIT_WORDS = {
-    "train": "train", "training": "train", "test": "test", "testing": "test",
-    "val": "val", "valid": "val", "validation": "val",
-}  # fmt: skip
+LOW_BITS = np.uint64(2**32 - 1)  # of a group's key, which decide its split
 
 
-def split_named(*texts: str) -> str | None:
-    """The split that the last telling word names, as in images/val2017 or instances_train."""
-    words = [word for text in texts for word in re.findall("[a-z]+", text.lower())]
-    return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), None)
-
-
-def _endings(name: str) -> Iterator[str]:
-    """a/b/c.jpg gives a/b/c, b/c and c."""
-    path = PurePosixPath(name.casefold().replace("\\", "/").strip('" /'))
-    parts = (*path.parts[:-1], path.stem if path.suffix in IMAGE_SUFFIXES else path.name)
-    return ("/".join(parts[start:]) for start in range(len(parts)))
-
-
-def _listed_splits(samples: list[Sample], source: Source, recipe: Recipe, findings: Findings) -> dict[str, str]:
-    if recipe.test_list:
-        lists = [(path, "test") for path in source.files if path.name == recipe.test_list]
-        if not lists:
-            raise CrrnError(f"{source.root}: {recipe.test_list} is missing. Pass the whole {recipe.name} archive.")
-    else:
-        lists = [(p, SPLIT_WORDS[p.stem.lower()]) for p in source.with_suffix(".txt") if p.stem.lower() in SPLIT_WORDS]
-        lists = [entry for entry in lists if entry[0].parent.name == "Segmentation"] or lists  # VOC has other tasks
-    by_ending: dict[str, list[str]] = {}
-    for sample in samples:
-        for ending in _endings(sample.name):
-            by_ending.setdefault(ending, []).append(sample.name)
-    splits: dict[str, str] = {}
-    for path, split in sorted(lists, key=lambda entry: SPLITS.index(entry[1])):  # held out wins
-        for line in read_lines(path):
-            # A line may go on to name the mask, and names may hold spaces.
-            first_image = re.match(r"(.*?\.\w{3,4})\"?[\s,;]", line)
-            guesses = [
-                *([first_image[1]] if first_image else []),
-                line,
-                re.split(r"[\t,;]", line)[0],
-                line.split()[0],
-            ]
-            names = next((by_ending[end] for guess in guesses for end in _endings(guess) if end in by_ending), [])
-            splits |= dict.fromkeys(names, split)
-            if not names:
-                findings.left_out[f"listed in {path.name}, but not found with labels"].append(line)
-    return splits
-
-
-def _matches(stem: str, pattern: str) -> bool:
-    first, is_range, last = pattern.partition("..")
-    return first <= stem <= last if is_range else fnmatchcase(stem, pattern)
-
-
-def _is_ranked(recipe: Recipe) -> bool:
+def is_ranked(recipe: Recipe) -> bool:
     return not recipe.test_names and bool(recipe.folds or recipe.seed is not None)
 
 
-def with_given_splits(samples: list[Sample], source: Source, recipe: Recipe, findings: Findings) -> list[Sample]:
-    """Splits from the recipe, the folders or the lists. A sample without one keeps None."""
-    stems = [PurePosixPath(sample.name).stem for sample in samples]
-    given: list[str | None]
-    if recipe.test_names:
-        given = ["test" if any(_matches(stem, each) for each in recipe.test_names) else "train" for stem in stems]
-    elif _is_ranked(recipe):
-        # Ranked by a seeded hash of the name: exact shares, and the same on every machine.
-        order = np.argsort([short_hash(recipe.seed or 0, stem) for stem in stems], kind="stable")
-        return [replace(samples[index], split=None) for index in order]
+def rank_key(sample: Sample, recipe: Recipe) -> str:
+    """A seeded hash of the name gives exact shares, and the same on every machine."""
+    return short_hash(recipe.seed or 0, PurePosixPath(sample.name).stem)
+
+
+def _by_rank(keys: np.ndarray, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
+    """Which images are held out, and their folds. They come in the order of their ranks."""
+    if recipe.folds:
+        folds = assign_folds(keys, recipe.folds)
+        return folds == 1, folds
+    _, first, which, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    order = np.argsort(first)
+    held = order[np.cumsum(sizes[order]) - sizes[order] / 2 < round(recipe.test_share * len(keys))]
+    return np.isin(which, held), np.zeros(len(keys), int)
+
+
+def _by_hash(keys: np.ndarray, share: float, others: set[str]) -> np.ndarray:
+    """Which images are held out, so that with the `others` splits something trains and something is held out.
+
+    A group that is sent to the other side for that gets a key that keeps it there.
+    """
+    groups, sizes = np.unique(keys, return_counts=True)
+    if share < 0.5 and not others and len(groups) < len(keys):
+        is_large = np.isin(keys, groups[2 * sizes > len(keys)])
+        keys[is_large & (hash_fraction(keys, 0) < share)] |= LOW_BITS
+    fractions = hash_fraction(keys, 0)
+    if (fractions < share).all() and "train" not in others:
+        keys[keys == keys[fractions.argmax()]] |= LOW_BITS
+    elif share and not (fractions < share).any() and others <= {"train"} and (others or len(groups) > 1):
+        is_small = np.isin(keys, groups[2 * sizes <= len(keys)])
+        keys[keys == keys[np.lexsort((fractions, ~is_small))[0]]] &= ~LOW_BITS
+    return hash_fraction(keys, 0) < share
+
+
+def _hold_out_the_last(samples: Sequence[Sample], known: np.ndarray, share: float) -> np.ndarray:
+    """For photos that are all near-duplicates, as from one video: the least alike are furthest apart in time."""
+    order = sorted(range(len(samples)), key=lambda at: natural_order(samples[at].name))
+    held = np.isin(known, known[order[-max(1, round(share * len(order))) :]])
+    return held & ~held.all()
+
+
+def _leave_out_copies(splits: np.ndarray, groups: Groups, names: np.ndarray, findings: Findings) -> None:
+    """Where given splits put a photo or a group on both sides, its training images are not used."""
+    is_held, is_training = np.isin(splits, ("val", "test")), splits == "train"
+    same = is_training & np.isin(groups.known, groups.known[is_held])
+    near = np.zeros_like(same)
+    for pair in groups.near:
+        for one, other in (pair, pair[::-1]):
+            near[one] |= is_training[one] and is_held[other] and not same[one]
+    if 2 * np.count_nonzero(same | near) > np.count_nonzero(is_training) and near.any():
+        findings.notes.append(
+            f"Warning: most training images look much like held-out ones, such as {examples(list(names[near]))}. "
+            "They are kept, so the scores will hold only for such images."
+        )
+        near[:] = False
+    if (same | near)[is_training].all() and is_training.any():
+        findings.notes.append("Warning: every training image is in a held-out split too, so the scores mean nothing.")
+        return
+    splits[same | near] = "unused"
+    findings.left_out["the training copy of a held-out photo or group"] += list(names[same | near])
+
+
+def assign_splits(
+    entries: Sequence[Entry], samples: Sequence[Sample], groups: Groups | None, recipe: Recipe, findings: Findings
+) -> bool:
+    """Give every entry its split. A benchmark has no `groups`. Returns whether a hash decided any split."""
+    names = np.array([entry.name for entry in entries], object)
+    digests = np.array([entry.digest for entry in entries], np.uint64)
+    splits = np.array([sample.split or "" for sample in samples], object)
+    folds, keys = np.zeros(len(entries), int), groups.keys.copy() if groups else digests.copy()
+    by_model = np.array([sample.is_model_labelled for sample in samples])
+    splits[by_model] = "train"
+    # A folder called train is all the data, unless another split is given.
+    is_split = np.isin(splits, ("val", "test")).any()
+    is_open = ~by_model & ((splits == "") | ~is_split)
+    if is_ranked(recipe):
+        held, folds[is_open] = _by_rank((keys if groups else np.arange(len(keys)))[is_open], recipe)
     else:
-        listed = _listed_splits(samples, source, recipe, findings)
-        given = [listed.get(s.name) or s.split or split_named(*s.name.split("/")[:-1]) for s in samples]
-        if not listed and len(set(given)) == 1 and given[0] != "train":
-            given = [None] * len(samples)  # a folder that only happens to be called "test"
-        elif any(given) and "train" not in given:
-            given = [split or "train" for split in given]
-    return [replace(sample, split=split) for sample, split in zip(samples, given, strict=True)]
-
-
-def settle_splits(entries: list[Entry], samples: list[Sample], recipe: Recipe, findings: Findings) -> None:
-    """Give every entry its split, now that the photos' digests are known."""
-    decided = {entry.digest: sample.split for entry, sample in zip(entries, samples, strict=True) if sample.split}
-    for rank, (entry, sample) in enumerate(zip(entries, samples, strict=True)):
-        if _is_ranked(recipe):
-            entry.fold = rank % recipe.folds + 1 if recipe.folds else 0
-            held_out = entry.fold == 1 if recipe.folds else rank < round(recipe.test_share * len(entries))
-            entry.split = "test" if held_out else "train"
-        else:
-            held_out = bool(hash_fraction(entry.digest, 0) < recipe.test_share)
-            entry.split = sample.split or decided.get(entry.digest) or ("test" if held_out else "train")
-
-    by_model = [entry for entry, sample in zip(entries, samples, strict=True) if sample.is_model_labelled]
-    labelled = {entry.digest for entry, sample in zip(entries, samples, strict=True) if not sample.is_model_labelled}
-    for entry in by_model:  # a model's guess yields to the user's own labels for the same photo
-        entry.split, entry.fold = "unused" if entry.digest in labelled else "train", 0
-    held = {entry.digest for entry in entries if entry.split in ("val", "test")}
-    if by_model:
-        findings.notes.append(f"{len(by_model)} annotations are model-labelled and uncorrected, so none is held out.")
-    if twins := [entry.name for entry in entries if entry.split == "train" and entry.digest in held]:
-        findings.notes.append(f"The given splits put identical photos on both sides: {', '.join(twins[:5])}.")
+        given = dict(zip(keys[~is_open & ~by_model], splits[~is_open & ~by_model], strict=True))
+        for at in np.flatnonzero(is_open & np.isin(keys, np.array(list(given), np.uint64))):
+            splits[at], is_open[at] = given[keys[at]], False
+        chosen = keys[is_open]
+        held = _by_hash(chosen, recipe.test_share, set(splits[~is_open])) if is_open.any() else np.zeros(0, bool)
+        keys[is_open] = chosen
+    splits[is_open] = np.where(held, "test", "train")
+    if groups and not is_split and recipe.test_share and not held.any() and is_open.sum() > 1:
+        held = _hold_out_the_last(
+            [s for s, o in zip(samples, is_open, strict=True) if o], groups.known[is_open], recipe.test_share
+        )
+        splits[is_open], keys = np.where(held, "test", "train"), np.where(is_open & held.any(), digests, keys)
+        findings.notes.append(
+            "Warning: the photos are all near-duplicates. The last ones are held out, and will score too high."
+            if held.any()
+            else "Warning: the images are all one stack or group, so none is held out. Add another to score a model."
+        )
+    elif groups:
+        _leave_out_copies(splits, groups, names, findings)
+    if by_model.any():  # a model's guess yields to the user's own labels for the same photo
+        splits[by_model & np.isin(digests, digests[~by_model])] = "unused"
+        findings.notes.append(f"{by_model.sum()} annotations are model-labelled and uncorrected, so none is held out.")
+    for entry, split, fold, key, is_guess in zip(entries, splits, folds, keys, by_model, strict=True):
+        entry.split, entry.fold, entry.group, entry.is_model_labelled = split, int(fold), int(key), bool(is_guess)
+    return bool(is_open.any())

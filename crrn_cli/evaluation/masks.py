@@ -1,61 +1,123 @@
-"""Another tool's masks, as predictions to score."""
+"""Another tool's masks, or a dataset's own, as predictions to score."""
 
-from collections import defaultdict
-from pathlib import Path, PurePosixPath
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
+from crrn_cli.artifacts.stamps import read_stamp
 from crrn_cli.classes import VOID, ClassTable
 from crrn_cli.data.dataset import Dataset
-from crrn_cli.data.formats.pairing import MASK_AFFIX
+from crrn_cli.data.encoding import Encoding, MaskName
+from crrn_cli.data.findings import examples
+from crrn_cli.data.mask_files import MATRIX_SUFFIXES, WHITE, Mask, read_masks_of
+from crrn_cli.data.matching import FileMatcher, split_path
+from crrn_cli.data.words import MASK_WORD
 from crrn_cli.errors import CrrnError
 from crrn_cli.evaluation.evaluate import Predictor, class_lookup
-from crrn_cli.images import is_image, pack_colours, read_mask
+from crrn_cli.images import ImageFile, is_image, list_pages, pack_colours, page_stem
 from crrn_cli.utils.files import walk
+from crrn_cli.utils.progress import SILENT, Reporter
+
+AFFIX = rf"{MASK_WORD.pattern}|pred(?:iction|icted)?s?"
+AFFIXES = re.compile(rf"(?:[-_. ](?:{AFFIX}|l|m))+$|(?<=\d)(?:{AFFIX})$|^(?:{AFFIX})[-_. ]?", re.IGNORECASE)
+SAMPLES = 50  # masks that decide how all are coded
+
+Found = list[tuple[list[ImageFile], str | None]]  # an image's masks, each with the class that it alone marks
 
 
-def _find_masks(folder: Path, dataset: Dataset, indices: np.ndarray) -> dict[int, Path]:
-    by_stem = defaultdict(list)
-    for path in filter(is_image, walk(folder)):
-        for stem in {
-            path.stem.casefold(),
-            MASK_AFFIX.sub("", path.stem.casefold()),
-            path.stem.casefold().removesuffix("_mask"),
-        }:
-            by_stem[stem].append(path)
-    masks, problems = {}, []
+def _split_page(name: str) -> tuple[str, int]:
+    """An image's name in a dataset as its file and its page, or 0."""
+    file, _, page = name.rpartition("#")
+    return (file, int(page)) if page.isdecimal() else (name, 0)
+
+
+def _files_of(name: str, sources: list[MaskName], matcher: FileMatcher[Path]) -> list[tuple[Path, str | None]]:
+    """The masks that the image was prepared from, if they are there, and otherwise the one that is named after it."""
+    own = [(path, marked) for mask, marked in sources for path in matcher.find(mask) if path.name == Path(mask).name]
+    if own and len(own) == len(sources):
+        return own
+    photo, page = _split_page(name)
+    folders, stem, _ = split_path(photo.removesuffix(".json"))
+    stems = [page_stem(stem, page), stem] if page else [stem]
+    paths = next(filter(None, (matcher.find("/".join([*folders, each])) for each in stems)), [])
+    if len(paths) != 1:
+        raise CrrnError(f"{Path(name).name} has {len(paths)}")
+    return [(paths[0], None)]
+
+
+def _find_masks(folder: Path, dataset: Dataset, indices: np.ndarray) -> dict[int, Found]:
+    matcher: FileMatcher[Path] = FileMatcher()
+    for path in walk(folder):
+        if is_image(path) or path.suffix in MATRIX_SUFFIXES:
+            aliases = [AFFIXES.sub("", path.stem), path.stem.removesuffix("_mask")]
+            matcher.add(path, path.relative_to(folder).as_posix(), aliases)
+    sources, pages_of, problems = dataset.mask_names(), cache(list_pages), []
+    masks: dict[int, Found] = {}
     for index in indices.tolist():
-        name = PurePosixPath(dataset.names[index])
-        shared = {
-            path: len(set(path.relative_to(folder).parts) & set(name.parts[:-1]))
-            for path in by_stem[name.stem.casefold()]
-        }
-        best = [path for path, count in shared.items() if count == max(shared.values())]
-        if len(best) == 1:
-            masks[index] = best[0]
-        else:
-            problems.append(f"{name.name} has {len(best)}")
+        try:
+            files, page = _files_of(dataset.names[index], sources[index], matcher), _split_page(dataset.names[index])[1]
+        except CrrnError as error:
+            problems.append(str(error))
+            continue
+        masks[index] = []
+        for path, marked in files:
+            pages = pages_of(path)
+            if 1 < len(pages) < page:
+                raise CrrnError(f"{path}: has no page {page}.")
+            masks[index].append(([pages[page - 1]] if page and pages[1:] else [*pages], marked))
     if problems:
-        raise CrrnError(f"{folder}: each image needs one mask of its name, but {', '.join(problems[:10])}.")
+        raise CrrnError(f"{folder}: each image needs one mask of its name, but {examples(problems, 10)}.")
     return masks
 
 
-def mask_predictor(folder: Path, classes: ClassTable, dataset: Dataset, indices: np.ndarray) -> Predictor:
-    """Masks hold ids into `classes`, or its colours. Any other value counts as wrong."""
-    masks, lookup = _find_masks(folder, dataset, indices), class_lookup(classes, dataset)
+def _encodings(classes: ClassTable, dataset: Dataset, first: Mask) -> dict[str, Encoding]:
+    """The ways in which the masks may be coded."""
+    names = [
+        dataset.classes.names[id_] if id_ != VOID else None for id_ in class_lookup(classes, dataset)[: len(classes)]
+    ]
+    colours = pack_colours(np.array(classes.colours)).tolist()
+    encodings = {"the classes' ids": Encoding(dict(enumerate(names)))} if not first.is_colour else {}
+    if dataset.encoding and (dataset.encoding.by_colour or not first.is_colour):
+        encodings["the dataset's own masks"] = dataset.encoding
+    if len(names) == 2:
+        encodings["black and white"] = Encoding({0: names[0], WHITE: names[1]}, by_colour=True, snaps=first.is_lossy)
+    if first.is_colour:
+        encodings["the classes' colours"] = Encoding(dict(zip(colours, names, strict=True)), by_colour=True)
+    return {name: encoding for name, encoding in encodings.items() if encoding.snaps or not first.is_lossy}
 
-    def predict(index: int) -> np.ndarray:
-        mask = read_mask(masks[index])
-        if mask.values.shape != tuple(dataset.sizes[index]) or mask.is_lossy:
+
+def mask_predictor(
+    folder: Path, classes: ClassTable, dataset: Dataset, indices: np.ndarray, reporter: Reporter = SILENT
+) -> Predictor:
+    """Masks hold ids into `classes`, or its colours, or are coded as the dataset's were. Other values are wrong."""
+    masks = _find_masks(folder, dataset, indices)
+    ids = {name: id_ for id_, name in enumerate(dataset.classes.names)}
+
+    def read(index: int) -> Sequence[tuple[object, Mask, str | None]]:
+        found = [(pages[0], read_masks_of(pages), marked) for pages, marked in masks[index]]
+        if found[0][1].values.shape != tuple(dataset.sizes[index]):
             height, width = dataset.sizes[index]
-            raise CrrnError(f"{masks[index]}: must be a lossless mask of {width}×{height}, like its labels.")
-        if not mask.is_colour:
-            return lookup[np.where(mask.values < 0, VOID, mask.values.clip(max=VOID))]
-        ids = np.full(mask.values.shape, VOID, np.uint8)
-        for number, colour in enumerate(pack_colours(np.array(classes.colours))):
-            ids[mask.values == colour] = lookup[number]
-        if (ids == VOID).all():
-            raise CrrnError(f"{masks[index]}: none of its colours is a class's. Save masks as class ids.")
-        return ids
+            raise CrrnError(f"{found[0][0]}: must be a mask of {width}×{height}, like its labels.")
+        return found
 
-    return predict
+    file, first, _ = read(int(indices[0]))[0]
+    encodings = _encodings(classes, dataset, first)
+    if not encodings:
+        raise CrrnError(f"{file}: must be a lossless mask, as JPEG changes the ids. Save masks as PNG.")
+    if isinstance(file, Path) and read_stamp(file):
+        encodings = dict(list(encodings.items())[:1])
+    # The coding that leaves the fewest pixels without a class is meant. Among equals, the labels tell.
+    fits = {name: np.zeros(2, np.int64) for name in encodings}
+    for index in indices[:: len(indices) // SAMPLES + 1].tolist():
+        found, labels = read(index), dataset.labels(index)
+        for name, encoding in encodings.items():
+            predicted = encoding.merge(found, ids)[labels != VOID]
+            fits[name] += np.count_nonzero(predicted != VOID), np.count_nonzero(predicted == labels[labels != VOID])
+    best = max(fits, key=lambda name: fits[name].tolist())
+    if not fits[best].any():
+        raise CrrnError(f"{file}: none of its values or colours is a class's. Save masks as class ids.")
+    reporter.note(f"The masks are read as coded like {best}." if "own" in best else f"The masks are read as {best}.")
+    return lambda index: encodings[best].merge(read(index), ids)

@@ -7,15 +7,31 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from crrn_cli.artifacts.locate import locate_model
+from crrn_cli.classes import VOID
 from crrn_cli.errors import CrrnError
-from crrn_cli.images import Size, resize_photo
+from crrn_cli.images import (
+    PLAIN,
+    Channels,
+    Embedded,
+    ImageSource,
+    Page,
+    Size,
+    images_in,
+    raster_of,
+    read_raster,
+    resize_photo,
+)
 from crrn_cli.inference.runtime import Runtime, open_runtime
 from crrn_cli.inference.tiles import blend_tiles
 from crrn_cli.inference.upsample import upsample_argmax
 from crrn_cli.limits import MAX_PIXELS
+from crrn_cli.rasters import Raster
 from crrn_cli.sizing import whole_blocks
+
+Picture = str | Path | Image.Image | np.ndarray
 
 
 class Labeler:
@@ -51,15 +67,47 @@ class Labeler:
         self._flip, self._scales = flip, sorted(scales, reverse=True)
         self._shift = -balance * np.array(self.card.log_prior, np.float32)[:, None, None] if balance else None
 
-    def label(self, rgb: np.ndarray) -> np.ndarray:
-        """uint8 (H, W, 3), RGB, to uint8 (H, W) of ids into `classes`."""
-        return upsample_argmax(self.logits(rgb), (rgb.shape[0], rgb.shape[1]))
+    def label(self, image: Picture) -> np.ndarray:
+        """uint8 (H, W) of ids into `classes`, with 255 where a raster has NoData.
+
+        image: a path, a PIL image, or a uint8 array that is grey, RGB or RGBA. A model that was trained on deeper
+        values or on more bands also takes arrays like those.
+        """
+        rgb, missing = self.read(image)
+        return without_missing(upsample_argmax(self.logits(rgb), (rgb.shape[0], rgb.shape[1])), missing)
+
+    def read(self, image: Picture | ImageSource) -> tuple[np.ndarray, np.ndarray | None]:
+        """The RGB bytes that the model should see, and where there is NoData."""
+        intensity = self.card.intensity
+        if isinstance(image, Image.Image):
+            raster = raster_of(image)
+        elif isinstance(image, str | Path):
+            first, *others = images_in(Path(image), intensity.files)
+            if others:
+                raise CrrnError(f"{image}: is a stack of {len(others) + 1} images. Pass each of them as an array.")
+            raster = read_raster(first)
+        elif isinstance(image, Embedded | Page | Channels):
+            raster = read_raster(image)
+        else:
+            raster = self._as_raster(image)
+        return raster.to_rgb(intensity), raster.missing(intensity.bands)
+
+    def _as_raster(self, array: np.ndarray) -> Raster:
+        intensity, is_array = self.card.intensity, isinstance(array, np.ndarray)
+        is_number = is_array and (array.dtype == np.uint8 or (intensity.range and array.dtype.kind in "iuf"))
+        if (
+            not is_number
+            or array.ndim not in (2, 3)
+            or not array.size
+            or (np.atleast_3d(array).shape[2] > 4 and intensity == PLAIN)
+        ):
+            found = f"{array.dtype} {array.shape}" if is_array else type(array).__name__
+            raise CrrnError(f"A photo must be a path, a PIL image, or a grey, RGB or RGBA uint8 array, not {found}.")
+        values = np.atleast_3d(array)
+        return Raster(values[..., :1] if values.shape[2] == 2 and intensity == PLAIN else values)
 
     def logits(self, rgb: np.ndarray, original: Size | None = None) -> np.ndarray:
         """float32 (classes, rows, columns), coarser than the photo. Give `original` if `rgb` is a resized copy."""
-        if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape[2:] != (3,) or not rgb.size:
-            found = f"{rgb.dtype} {rgb.shape}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
-            raise CrrnError(f"A photo must be a uint8 array of shape (height, width, 3), not {found}.")
         height, width = self.sizing.working_size(original or (rgb.shape[0], rgb.shape[1]))
         if height * width * self._scales[0] ** 2 > 1.1 * MAX_PIXELS:
             raise CrrnError("At the model's scale the photo is too large for tiles. Label it without --tiles.")
@@ -83,6 +131,12 @@ class Labeler:
         if len(logits) != len(self.classes) or not math.isfinite(logits[0, 0, 0]):
             raise CrrnError("The model's output does not fit its classes. Train or export it again.")
         return (logits + self._runtime(cv2.flip(image, 1))[:, :, ::-1]) / 2 if self._flip else logits
+
+
+def without_missing(ids: np.ndarray, missing: np.ndarray | None) -> np.ndarray:
+    if missing is not None:
+        ids[missing] = VOID
+    return ids
 
 
 def confidence(logits: np.ndarray, size: Size) -> np.ndarray:

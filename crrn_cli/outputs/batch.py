@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from crrn_cli.data.mask_files import read_mask
 from crrn_cli.drawing import class_shares, draw_overlay
 from crrn_cli.errors import CrrnError, WriteError
-from crrn_cli.images import encode_jpeg, encode_png, read_mask, read_photo
-from crrn_cli.inference.labeler import Labeler, confidence
+from crrn_cli.images import encode_jpeg, encode_png
+from crrn_cli.inference.labeler import Labeler, confidence, without_missing
 from crrn_cli.inference.upsample import upsample_argmax
 from crrn_cli.outputs.names import Job, is_video, plan_jobs
 from crrn_cli.utils.files import file_lock, remove_abandoned
@@ -30,12 +31,12 @@ class Result:
 
 def label_photo(labeler: Labeler, job: Job) -> dict[int, float]:
     classes = labeler.card.classes
-    rgb = read_photo(job.input)
+    rgb, missing = labeler.read(job.image)
     size = (rgb.shape[0], rgb.shape[1])
     if "overlay" in job.targets and max(size) > LONGEST_JPEG_SIDE:
         raise CrrnError(f"{job.input}: too long for a JPEG overlay. Pass --no-overlay.")
     logits = labeler.logits(rgb)
-    ids = upsample_argmax(logits, size)
+    ids = without_missing(upsample_argmax(logits, size), missing)
     if "confidence" in job.targets:
         job.write("confidence", encode_png(confidence(logits, size)))
     if "polygons" in job.targets:
@@ -91,5 +92,6 @@ def label_files(
         settings = (labeler.card.digest, labeler.options)
         photos = [entry for entry in inputs if not is_video(entry[0])]
         videos = [entry for entry in inputs if is_video(entry[0])]
-        yield from reporter.track("Labeling", thread_map(attempt, plan_jobs(photos, kinds, settings)), len(photos))
+        jobs = plan_jobs(photos, kinds, settings, labeler.card.intensity.files)
+        yield from reporter.track("Labeling", thread_map(attempt, jobs), len(photos))
         yield from map(attempt, plan_jobs(videos, kinds, settings))

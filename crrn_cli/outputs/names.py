@@ -1,6 +1,7 @@
 """Where each input's results go, so that nothing of the user's is replaced."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from crrn_cli.artifacts.stamps import Stamp, add_stamp, read_stamp
 from crrn_cli.errors import CrrnError
-from crrn_cli.images import is_image
+from crrn_cli.images import ImageSource, Page, channel_files, images_in, is_image, page_stem
 from crrn_cli.utils.files import csv_bytes, short_hash, walk, write_bytes
 
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".wmv"}
@@ -29,6 +30,7 @@ def is_video(path: Path) -> bool:
 @dataclass(frozen=True)
 class Job:
     input: Path
+    image: ImageSource
     targets: dict[str, Path]  # by kind
     source: str
     fingerprint: str
@@ -67,11 +69,23 @@ def find_inputs(paths: Iterable[Path], out: Path) -> list[tuple[Path, Path]]:
     return list(found.values())
 
 
-def plan_jobs(inputs: Iterable[tuple[Path, Path]], kinds: list[str], settings: object) -> Iterator[Job]:
-    """Give each input the first name that is free, or that holds its own untouched results."""
+def _images(path: Path, files: int) -> list[ImageSource]:
+    """None for a file that holds a later channel of an image."""
+    first = re.sub(r"_\d{4}(?=\.\w+$)", "_0000", path.name)
+    if is_video(path) or path.name in channel_files(first, files)[1:]:
+        return [path] * is_video(path)
+    try:
+        return images_in(path, files)
+    except CrrnError:  # it is named when it is read
+        return [path]
+
+
+def plan_jobs(inputs: Iterable[tuple[Path, Path]], kinds: list[str], settings: object, files: int = 1) -> Iterator[Job]:
+    """Give each image the first name that is free, or that holds its own untouched results."""
     taken: set[str] = set()
     next_number: dict[str, int] = {}
-    for path, folder in inputs:
+    images = ((path, folder, image) for path, folder in inputs for image in _images(path, files))
+    for path, folder, image in images:
         source = short_hash(str(path.resolve()))
         status = path.stat() if path.exists() else None
         fingerprint = short_hash(status and (status.st_size, status.st_mtime_ns), settings)
@@ -79,6 +93,7 @@ def plan_jobs(inputs: Iterable[tuple[Path, Path]], kinds: list[str], settings: o
         stem = path.stem.lstrip(".")
         while len(stem.encode(errors="replace")) > LONGEST_STEM:
             stem = stem[:-1]
+        stem = page_stem(stem, image.number) if isinstance(image, Page) else stem
         key = str(folder / stem).casefold()  # some file systems ignore case
         for number in count(next_number.get(key, 1)):
             name = stem if number == 1 else f"{stem}-{number}"
@@ -89,10 +104,10 @@ def plan_jobs(inputs: Iterable[tuple[Path, Path]], kinds: list[str], settings: o
         taken.add(str(folder / name).casefold())
         next_number[key] = number + 1
         is_done = len(stamps) == len(targets) and all(s and s.job == fingerprint for s in stamps)
-        yield Job(path, targets, source, fingerprint, is_done)
+        yield Job(path, image, targets, source, fingerprint, is_done)
 
 
-def write_shares(path: Path, shares: dict[Path, dict[int, float]], names: list[str]) -> Path:
+def write_shares(path: Path, shares: dict[str, dict[int, float]], names: list[str]) -> Path:
     """A CSV has no place for a stamp, so one that exists and differs is kept, and this one gets a number."""
     rows = [
         (str(photo), *(round(found.get(index, 0), 6) for index in range(len(names)))) for photo, found in shares.items()

@@ -11,7 +11,7 @@ from skimage import measure
 
 from crrn_cli.classes import ClassTable, name_key
 from crrn_cli.data.formats.labelme import ORIGIN_KEY, shapes_digest
-from crrn_cli.images import encode_png, read_size, resize_labels
+from crrn_cli.images import encode_png, read_header, resize_labels
 
 TRACED_SIDE = 1024  # the map has no finer detail than this
 SMALLEST_SHARE = 0.0001  # specks are not worth a polygon
@@ -23,7 +23,7 @@ def trace(ids: np.ndarray) -> list[tuple[int, np.ndarray]]:
     """(class id, (n, 2) points as x and y), back to front. Polygons have no holes: later ones cover them."""
     shrink = min(1, TRACED_SIDE / max(ids.shape))
     small = resize_labels(ids, (max(1, round(ids.shape[0] * shrink)), max(1, round(ids.shape[1] * shrink))))
-    components = measure.label(small.astype(np.int16) + 1, connectivity=1)
+    components = measure.label(small + np.uint8(1), connectivity=1)
     regions = [region for region in measure.regionprops(components) if region.area >= SMALLEST_SHARE * small.size]
     drawn = np.zeros(small.shape, bool)
     polygons = []
@@ -60,7 +60,7 @@ def labelme_document(ids: np.ndarray, classes: ClassTable, rgb: np.ndarray, phot
         for index, points in trace(ids)
     ]
     # Pixels must come back unchanged, or the photo would not be known again in another split.
-    as_it_is = photo.suffix.lower() in (".jpg", ".jpeg") and read_size(photo)[1] == 1
+    as_it_is = photo.suffix.lower() in (".jpg", ".jpeg") and read_header(photo).orientation == 1
     same_drive = photo.resolve().anchor == target.resolve().anchor
     document = {
         "version": "5.0.0",

@@ -8,7 +8,7 @@ import numpy as np
 from crrn_cli.artifacts.stamps import read_stamp
 from crrn_cli.classes import VOID
 from crrn_cli.data.dataset import Dataset
-from crrn_cli.data.sample import Findings
+from crrn_cli.data.findings import Findings
 from crrn_cli.data.writer import DatasetWriter, Packed, pack, photo_digest
 from crrn_cli.errors import CrrnError
 from crrn_cli.images import is_image, read_photo, resize_photo

@@ -65,7 +65,9 @@ def first_state(settings: Settings, dataset: Dataset, reporter: Reporter) -> Sta
     if (settings.backbone_file or settings.finetune) and not design.backbone:
         raise CrrnError("--backbone-file and --finetune need a backbone. Add --preset accurate.")
     sizing = replace(PAPER_SIZING, scale=dataset.sizing.scale) if design.embedding == "blocks" else dataset.sizing
-    card = Card(design, dataset.classes, sizing, (0.0,) * len(dataset.classes), dataset.name)
+    card = Card(
+        design, dataset.classes, sizing, (0.0,) * len(dataset.classes), dataset.name, intensity=dataset.intensity
+    )
     network = build_network(card)
     has_backbone = source_card and source_card.architecture.backbone == design.backbone
     if network.backbone and not has_backbone:

@@ -78,7 +78,7 @@ def test_links_to_other_files_are_refused(dataset, link):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda file: file.attrs.modify("version", 2), "newer crrn"),
+        (lambda file: file.attrs.modify("version", 3), "newer crrn"),
         (lambda file: file["blocks"].resize(10**12, 0), "do not agree"),
         (lambda file: file["images/size"].write_direct(np.full((24, 2), 10**7)), "do not agree"),
     ],

@@ -184,7 +184,7 @@ def test_usual_layouts(photo, mask):
         save(Path("in", mask.format(seed)), labels)
     data = prepared("in")
     assert len(data.names) == 3
-    assert not data.findings.left_out
+    assert not data.findings.left_out_lines()
     assert (list(data.labels.values())[-1] == scene(2)[1]).all()
 
 
@@ -205,10 +205,10 @@ def test_files_without_a_partner_are_left_out_and_named():
     mask_folder("in")
     Path("in/masks/0.png").unlink()
     Path("in/images/1.png").unlink()
-    assert prepared("in").findings.left_out == {
-        "image without a mask": ["images/0.png"],
-        "mask without an image": ["masks/1.png"],
-    }
+    assert prepared("in").findings.left_out_lines() == [
+        "Left out, mask without an image: masks/1.png",
+        "Left out, image without labels: images/0.png",
+    ]
 
 
 @pytest.mark.parametrize("mask_is", ["upright", "as stored", "tagged too"])

@@ -89,7 +89,7 @@ def test_an_annotation_cannot_reach_outside_the_folder():
 
 def test_a_photo_that_was_resized_after_annotation_is_named():
     labelme("a", ("dog", "polygon", SQUARE), imageHeight=128, imageWidth=192)
-    with pytest.raises(CrrnError, match=r"a\.json is 192×128"):
+    with pytest.raises(CrrnError, match=r"a\.json: is for an image of 192×128"):
         prepared("in")
 
 
@@ -103,7 +103,7 @@ def test_too_many_points_are_refused(monkeypatch):
 def test_two_kinds_of_annotation_ask_for_a_format():
     mask_folder("in")
     labelme("a", ("dog", "polygon", SQUARE))
-    with pytest.raises(CrrnError, match="--format labelme or --format masks"):
+    with pytest.raises(CrrnError, match=r"--format labelme\n(.*\n)+.*--masks 'masks/{id}.png'"):
         prepared("in")
 
 

@@ -70,8 +70,8 @@ def test_labelme_tutorial_and_primitives():
 
 def test_labelme_xml():
     data = prepared(SAMPLES / "labelme-xml/annotation-tool")
-    assert data.names == ["background", "window"]
-    assert "license plate" in str(data.findings.left_out)
+    assert data.names == ["background", "license plate", "window"]
+    assert (data.named("img1") == "license plate").sum() == 3414
     assert "car" in prepared(SAMPLES / "labelme-xml/shuffler").names
 
 
@@ -80,7 +80,7 @@ def test_cvat_exports():
     assert sorted(camvid.splits.values()) == ["test", "test", "train", "val"]
     voc = prepared(SAMPLES / "datumaro/voc_dataset/voc_dataset1")
     assert list(voc.labels) == ["2007_000001"]
-    assert "2007_000002" in str(voc.findings.left_out["image without a mask"])
+    assert "2007_000002" in str(voc.findings.left_out["image without labels"])
     for name in ("coco_instances", "coco_stuff"):
         coco = prepared(SAMPLES / "datumaro/coco_dataset" / name)
         assert coco.splits == {"a": "train", "b": "val"}

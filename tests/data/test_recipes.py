@@ -71,8 +71,8 @@ def test_a_saved_recipe_renames_merges_and_ignores(crrn):
     ("text", "message"),
     [
         ("ignor = []", "did you mean ignore"),
-        ('size = "big"', "size must be"),
-        ("version = 2", "newer crrn"),
+        ('size = "big"', "at `size`"),
+        ("version = 3", "newer crrn"),
         ('name = "../escape"', "plain file name"),
         ('folder = ".."', "outside"),
         ('folder = "in"\nignore = ["bus"]', "ignores bus"),

@@ -40,7 +40,7 @@ def test_training_images_are_never_scored_in_silence(crrn, trained, dataset):
     assert crrn("eval", trained, "--json").json["seen_in_training"] == 0
     crrn("prepare", shutil.copytree(dataset.with_suffix(""), "again"), "--test-share", 0.99)
     outcome = crrn("eval", trained, "--data", "again", "--json")
-    assert outcome.json["seen_in_training"] == len(Dataset(dataset).indices("train"))
+    assert outcome.json["seen_in_training"] == len(Dataset(dataset).indices("train")) - 1  # one photo must train
     assert "has trained on" in outcome.err
 
 

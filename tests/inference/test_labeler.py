@@ -60,7 +60,7 @@ def test_views_of_arrays_are_accepted(trained):
 
 
 @pytest.mark.parametrize(
-    "wrong", [np.zeros((4, 4, 3)), np.zeros((4, 4), np.uint8), np.zeros((0, 4, 3), np.uint8), "a.jpg"]
+    "wrong", [np.zeros((4, 4, 3)), np.zeros((4, 4, 9), np.uint8), np.zeros((0, 4, 3), np.uint8), [[0]]]
 )
 def test_other_input_is_refused(wrong):
     with pytest.raises(CrrnError, match="uint8 array"):

@@ -11,7 +11,7 @@ from PIL import Image
 
 from crrn_cli import Labeler
 from crrn_cli.data.dataset import Dataset
-from crrn_cli.data.formats.shapes import Shape, paint_shapes
+from crrn_cli.data.formats.shapes import Shape, rasterize
 from crrn_cli.inference.upsample import upsample_argmax
 from crrn_cli.outputs.polygons import trace
 from tests.support import prepared, save, scene, write
@@ -104,7 +104,7 @@ def test_confidence_and_class_shares(crrn, trained):
 def test_polygons_keep_98_per_cent_of_a_busy_map(seed, size):
     ids = upsample_argmax(np.random.default_rng(seed).normal(size=(5, 8, 8)).astype(np.float32), size)
     shapes = [Shape(str(index), "polygon", points) for index, points in trace(ids)]
-    assert (paint_shapes(shapes, size, {str(n): n for n in range(5)}, "") == ids).mean() >= 0.98
+    assert (rasterize(shapes, size, {str(n): n for n in range(5)}, "") == ids).mean() >= 0.98
 
 
 def test_polygons_return_as_training_data_until_they_are_corrected(crrn, trained):

@@ -1,77 +1,66 @@
-"""COCO's JSON files: polygons and run-length masks, rasterised by pycocotools."""
+"""COCO's JSON files: polygons and run-length masks."""
 
 import re
-import warnings
-from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from crrn_cli.classes import VOID
-from crrn_cli.data.formats.pairing import note_unlabelled
-from crrn_cli.data.formats.shapes import check_point_count, declared_size, with_background
+from crrn_cli.data.findings import Findings
+from crrn_cli.data.formats.outlines import BOXES, NO_PHOTO, Drawing, collect
+from crrn_cli.data.formats.shapes import IGNORE, Shape, box_corners, declared_size, mask_shape, smallest_on_top
+from crrn_cli.data.formats.tables import ClassEntry
+from crrn_cli.data.question import Options
 from crrn_cli.data.recipe import Recipe
-from crrn_cli.data.sample import Annotations, Findings, Sample
+from crrn_cli.data.sample import Annotations
 from crrn_cli.data.source import Source
-from crrn_cli.data.splits import split_named
+from crrn_cli.data.words import SPLIT_WORDS, split_names, words
 from crrn_cli.errors import reading
 from crrn_cli.images import Size
 from crrn_cli.utils.files import read_json
 
-LONGEST_OUTLINE = 10**7  # pixels; pycocotools takes memory in proportion
-warnings.filterwarnings("ignore", category=DeprecationWarning, module="pycocotools")
+FILE_WORDS = ("instances", "instance", "stuff", "coco", "json", "polygons", "only")  # beside a split in a file's name
+
+
+def detect_coco(source: Source) -> list[Options]:
+    found = set(source.holds(".json", b'"annotations"', b'"categories"', b'"images"', b'"file_name"'))
+    return [{}] if found - set(source.holds(".json", b'"segments_info"')) else []
+
+
+def _decode(segmentation: dict[str, Any], size: Size) -> np.ndarray:
+    """Checked first: pycocotools trusts its input, and it is C."""
+    counts = segmentation["counts"]
+    if tuple(segmentation["size"]) != size:
+        raise ValueError(f"a mask is {segmentation['size'][::-1]} in an image of {list(size[::-1])}")
+    if isinstance(counts, str):
+        if not re.fullmatch(r"(?:[P-o]{0,6}[0-O])+", counts):
+            raise ValueError("a run-length mask is damaged")
+        runs = {"size": list(size), "counts": counts}
+    elif min(counts) < 0 or sum(counts) != size[0] * size[1]:
+        raise ValueError("a run-length mask does not fill its image")
+    else:
+        runs = coco_mask.frPyObjects(segmentation, *size)
+    inside = coco_mask.decode(runs)
+    if np.count_nonzero(inside) != coco_mask.area(runs):
+        raise ValueError("a run-length mask is damaged")
+    return inside.view(bool)
 
 
 @dataclass
 class _Picture:
-    file: Path
-    entry: dict[str, Any]
+    document: str
+    size: Size | None
     outlines: list[tuple[str, Any]] = field(default_factory=list)
-    boxes: list[list[float]] = field(default_factory=list)
 
-
-def _run_lengths(segmentation: Any, size: Size) -> Any:
-    """Checked first: pycocotools trusts its input, and it is C."""
-    if isinstance(segmentation, dict):
-        counts = segmentation["counts"]
-        if tuple(segmentation["size"]) != size:
-            raise ValueError(f"a mask is {segmentation['size'][::-1]} in an image of {list(size[::-1])}")
-        if isinstance(counts, str):
-            if not re.fullmatch(r"(?:[P-o]{0,6}[0-O])+", counts):
-                raise ValueError("a run-length mask is damaged")
-            return {"size": list(size), "counts": counts}
-        if min(counts) < 0 or sum(counts) != size[0] * size[1]:
-            raise ValueError("a run-length mask does not fill its image")
-        return coco_mask.frPyObjects(segmentation, *size)
-    polygons = [np.array(points, float).reshape(-1, 2) for points in segmentation]
-    check_point_count(sum(map(len, polygons)))
-    if not sum(np.abs(np.diff(points, axis=0, prepend=0)).sum() for points in polygons) <= LONGEST_OUTLINE:
-        raise ValueError("a polygon lies far outside its image")
-    return coco_mask.merge(coco_mask.frPyObjects([points.ravel().tolist() for points in polygons], *size))
-
-
-def _paint(picture: _Picture, background: str, size: Size, ids: Mapping[str, int]) -> np.ndarray:
-    with reading(f"{picture.file} ({picture.entry['file_name']})", "COCO annotations"):
-        size = declared_size(picture.entry.get("height"), picture.entry.get("width"), size)
-        labels = np.full(size, ids.get(background, VOID), np.uint8, order="F")  # as pycocotools decodes
-        for box in picture.boxes:  # something is there, so it must not be taught as background
-            left, top, width, height = map(float, box)
-            labels[
-                max(0, round(top)) : max(0, round(top + height)),
-                max(0, round(left)) : max(0, round(left + width)),
-            ] = VOID
-        masks = [(name, _run_lengths(outline, size)) for name, outline in picture.outlines]
-        for name, runs in sorted(masks, key=lambda pair: -int(coco_mask.area(pair[1]))):  # small things on top
-            inside = coco_mask.decode(runs)
-            if np.count_nonzero(inside) != coco_mask.area(runs):
-                raise ValueError("a run-length mask is damaged")
-            np.copyto(labels, ids.get(name, VOID), where=inside.view(bool))
-    return labels
+    def shapes(self, size: Size) -> list[Shape]:
+        shapes = []
+        for name, outline in self.outlines:
+            if isinstance(outline, dict):
+                shapes.append(mask_shape(name, _decode(outline, size)))
+            else:
+                shapes += [Shape(name, "outline", np.array(points, float).reshape(-1, 2)) for points in outline]
+        return smallest_on_top(shapes)
 
 
 def _outline(annotation: dict[str, Any]) -> Any:
@@ -82,55 +71,59 @@ def _outline(annotation: dict[str, Any]) -> Any:
     return [points for points in polygons if len(points) >= 6]
 
 
+def _is_coco(document: Any) -> bool:
+    """Panoptic, keypoint and caption files have the same keys."""
+    if not isinstance(document, dict) or not {"images", "annotations", "categories"} <= document.keys():
+        return False
+    return not any("segments_info" in each for each in document["annotations"][:1])
+
+
 def read_coco(source: Source, recipe: Recipe, findings: Findings) -> Annotations:
-    pictures: dict[Path, _Picture] = {}  # several files may describe one image: things and stuff
+    pictures: dict[str, _Picture] = {}  # several files may describe one image: things and stuff
     listed: list[str] = []
-    files = [
-        path
-        for path in source.with_suffix(".json")
-        if not path.name.startswith(("person_keypoints", "panoptic", "captions"))
-    ]
-    for path, document in findings.survey("Checking annotations", read_json, files):
-        if not isinstance(document, dict) or not {"images", "annotations", "categories"} <= document.keys():
-            continue
-        with reading(path, "COCO annotations"):
-            categories = {
-                str(c["id"]): str(c["name"] or "").strip()
-                for c in sorted(document["categories"], key=lambda c: int(c["id"]))
-            }
+    parents: set[str] = set()
+    files = source.documents(".json")
+    files = [name for name in files if "person_keypoints" not in name] or files  # they repeat the instances
+    for name, document in findings.survey("Checking annotations", lambda name: read_json(source.files[name]), files):
+        with reading(source.files[name], "COCO annotations", untyped=True):
+            if not _is_coco(document):
+                continue
+            entries = sorted(document["categories"], key=lambda entry: int(entry["id"]))
+            categories = {str(entry["id"]): str(entry["name"] or "").strip() for entry in entries}
             listed += categories.values()
+            parents |= {
+                str(e["name"]) for e in entries[:1] if any(o.get("supercategory") == e["name"] for o in entries[1:])
+            }
+            hint = " ".join(word for word in words(source.files[name].stem) if word in SPLIT_WORDS or word.isdecimal())
             by_id: dict[str, _Picture | None] = {}
             for entry in document["images"]:
-                image = source.find_image(entry["file_name"], path, hint=path.stem.rpartition("_")[2])
                 if str(entry["id"]) in by_id:
                     raise ValueError(f"two images have the id {entry['id']}")
-                by_id[str(entry["id"])] = pictures.setdefault(image, _Picture(path, entry)) if image else None
-                if not image:
-                    findings.left_out["annotation whose image is not in the folder"].append(entry["file_name"])
+                picture = _Picture(name, declared_size(entry.get("height"), entry.get("width")))
+                photo = source.find_photo(entry["file_name"], name, hint)
+                by_id[str(entry["id"])] = pictures.setdefault(photo, picture) if photo else None
+                findings.left_out[NO_PHOTO] += [] if photo else [entry["file_name"]]
+            names = {str(entry["id"]): entry["file_name"] for entry in document["images"]}
             for annotation in document["annotations"]:
-                if str(annotation["category_id"]) not in categories or str(annotation["image_id"]) not in by_id:
+                image, category = str(annotation["image_id"]), str(annotation["category_id"])
+                if category not in categories or image not in by_id:
                     raise ValueError(
-                        f"annotation {annotation.get('id')} names a category or an image that is not listed"
+                        f"annotation {annotation.get('id')} names an image or a category that is not listed"
                     )
-                name, picture = categories[str(annotation["category_id"])], by_id[str(annotation["image_id"])]
-                if picture and (outline := _outline(annotation)):
-                    picture.outlines.append((name, outline))
-                elif picture:
-                    picture.boxes += [annotation["bbox"]] if annotation.get("bbox") else []
-                    findings.left_out["box without an outline, now void"].append(
-                        f"{picture.entry['file_name']} ({name})"
-                    )
-    names, background = with_background(listed, recipe)
-    samples = [
-        Sample(
-            source.name(image),
-            image,
-            picture.file,
-            partial(_paint, picture, background),
-            split_named(picture.file.stem),
+                if (owner := by_id[image]) and (outline := _outline(annotation)):
+                    owner.outlines.append((categories[category], outline))
+                elif owner:
+                    findings.left_out[BOXES].append(f"{names[image]} ({categories[category]})")
+                    if annotation.get("bbox"):  # something is there, so it must not be taught as background
+                        left, top, width, height = map(float, annotation["bbox"])
+                        owner.outlines.append((IGNORE, [box_corners(left, top, left + width, top + height)]))
+    splits = split_names({source.files[picture.document].stem for picture in pictures.values()}, FILE_WORDS)
+    drawings = [
+        Drawing(
+            photo, p.document, {n for n, _ in p.outlines}, p.shapes, p.size, splits.get(source.files[p.document].stem)
         )
-        for image, picture in sorted(pictures.items())
+        for photo, p in sorted(pictures.items(), key=lambda item: item[0].split("/"))
     ]
-    note_unlabelled(samples, source, findings)
-    frequency = Counter(name for picture in pictures.values() for name in {name for name, _ in picture.outlines})
-    return Annotations(samples, names, frequency=frequency)
+    # Roboflow lists the project as a first category, which the others belong to and nothing is labelled with.
+    declared = [ClassEntry(name) for name in listed if name not in parents]
+    return collect(drawings, declared, source, recipe, findings)
