@@ -9,7 +9,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.measure import WORK, figures, process, score
+from benchmarks.measure import WORK, figures, process, score, train_or_resume
 
 HOME = WORK / "rebuild"
 RUNS = {
@@ -22,7 +22,7 @@ def main() -> None:
     source = ("--from", Path(sys.argv[1]).resolve()) if sys.argv[1:] else ()
     process("crrn", "prepare", "siftflow", *source, "--out", HOME / "siftflow.h5")
     for name, options in RUNS.items():
-        process("crrn", "train", HOME / "siftflow.h5", *options.split(), "--out", HOME / name, "--resume")
+        train_or_resume(HOME / name, HOME / "siftflow.h5", *options.split())
         print(f"{name}: {figures(score(HOME / name))}", flush=True)
     for name in ("model.safetensors", "model.onnx"):
         shutil.copy(HOME / "student" / name, Path(__file__).parents[1] / "crrn_cli/artifacts/builtin")

@@ -21,13 +21,10 @@ from PIL import Image
 
 from benchmarks.measure import WORK, milliseconds, process
 from benchmarks.peers import PEERS, Yolo, build_peer
-from benchmarks.training import train_crrn, training_parts
-from crrn_cli.artifacts.card import Card
+from benchmarks.training import card_for, plan_for, train_crrn, training_parts
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.inference.torch_runtime import TorchRuntime
-from crrn_cli.model.config import PRESETS
 from crrn_cli.model.network import Network
-from crrn_cli.training.step import GraphedStep, Step
 from crrn_cli.utils.devices import choose_device
 
 SHRUNK_QUALITY = 75
@@ -45,7 +42,8 @@ def shrink(archive: Path, out: Path) -> None:
 
 
 def throughput(name: str, network: torch.nn.Module, dataset: Dataset, device: torch.device, batch: int) -> None:
-    sampler, step = training_parts(network, dataset, device, batch, GraphedStep if device.type == "cuda" else Step)
+    sampler, step = training_parts(network, dataset, device, plan_for(dataset, device, batch_size=batch))
+    step.graphed = device.type == "cuda"
     numbers = count()
 
     def ten_steps() -> float:
@@ -54,7 +52,7 @@ def throughput(name: str, network: torch.nn.Module, dataset: Dataset, device: to
     training = 10 * batch / milliseconds(ten_steps, 5, warm_up=1)
     if isinstance(network, Yolo):
         network.eval().fuse()
-    runtime = TorchRuntime(network, Card(PRESETS["fast"], dataset.classes, dataset.sizing, (), dataset.name))
+    runtime = TorchRuntime(network, card_for(dataset))
     photos = np.stack([dataset.photo(index) for index in range(batch)])
     one, many = (
         milliseconds(lambda part=part: runtime.run_batch(part), 50, warm_up=6) for part in (photos[:1], photos)
@@ -85,7 +83,7 @@ def main() -> None:
     dataset = Dataset(data)
     throughput(
         "crrn fast",
-        Network(PRESETS["fast"], len(dataset.classes), dataset.sizing.grid),
+        Network(plan_for(dataset, device).network, len(dataset.classes), dataset.sizing.grid),
         dataset,
         device,
         arguments.batch,

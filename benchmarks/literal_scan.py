@@ -9,9 +9,9 @@ from crrn_cli.model.scan import Scan
 
 def _residual(scan: Scan, d: int, context: Tensor) -> Tensor:
     """relu(ĥ + F(ĥ)) for one direction, from the weights alone."""
-    if scan.design.residual == "none":
+    if scan.config.residual == "none":
         return context
-    if scan.design.residual == "mlp":
+    if scan.config.residual == "mlp":
         change = (functional.layer_norm(context, context.shape[1:]) @ scan.F.inner[d]).relu() @ scan.F.outer[d]
         return (context + change).relu()
     first, first_norm, _, second, second_norm = scan.F.layers
@@ -30,18 +30,18 @@ def literal_scan(scan: Scan, x: Tensor) -> Tensor:
     rows, columns = x.shape[2:]
     blocks = x.flatten(2).unbind(2)
     sweeps = []
-    for d, (down, right) in enumerate([(1, 1), (1, -1), (-1, -1), (-1, 1)][: scan.design.sweeps]):
+    for d, (down, right) in enumerate([(1, 1), (1, -1), (-1, -1), (-1, 1)][: scan.config.sweeps]):
         u, w, b = scan.U[d], scan.W[d], scan.b[d]
         contexts, states = {}, {}
         for i in range(rows)[::down]:
             for j in range(columns)[::right]:
                 before = [(i - down, j), (i, j - right), (i - down, j - right)][
-                    : 3 if scan.design.neighbours == 8 else 2
+                    : 3 if scan.config.neighbours == 8 else 2
                 ]
                 known = [states[block] for block in before if block in states]
                 total = blocks[i * columns + j] @ u + b
                 if known:
-                    total = total + (sum(known) / (len(known) if scan.design.merge == "mean" else 1)) @ w
+                    total = total + (sum(known) / (len(known) if scan.config.merge == "mean" else 1)) @ w
                 contexts[i, j] = total.relu()
                 states[i, j] = _residual(scan, d, contexts[i, j])
         sweeps.append(torch.stack([contexts[block] for block in sorted(contexts)], 2))

@@ -53,6 +53,10 @@ def process(program: str, *arguments: object, repeats: int = 1) -> Process:
     return sorted(runs, key=lambda run: run.seconds)[repeats // 2]
 
 
+def train_or_resume(run: Path, *arguments: object) -> Process:
+    return process("crrn", "train", *arguments, "--out", run, *["--resume"] * (run / "settings.json").exists())
+
+
 def score(run: Path, *options: object) -> dict:
     """What `crrn eval` says."""
     return json.loads(process("crrn", "eval", run, *options, "--json").output)

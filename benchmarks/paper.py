@@ -10,7 +10,7 @@ import json
 import statistics
 from pathlib import Path
 
-from benchmarks.measure import WORK, process, score
+from benchmarks.measure import WORK, score, train_or_resume
 from crrn_cli.utils.parallel import thread_map
 
 PUBLISHED = {
@@ -25,7 +25,7 @@ PUBLISHED = {
 def scores_of(data: Path, name: str, options: str, seed: int) -> dict:
     run = WORK / "paper" / f"{data.stem}-{name}-{seed}"
     if not (kept := run / "scores.json").exists():
-        process("crrn", "train", data.resolve(), *options.split(), "--seed", seed, "--out", run, "--resume")
+        train_or_resume(run, data.resolve(), *options.split(), "--seed", seed)
         kept.write_text(json.dumps(score(run)))
     return json.loads(kept.read_text())
 

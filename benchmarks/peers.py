@@ -17,17 +17,10 @@ class Yolo(nn.Module):
         from ultralytics.nn.tasks import SemanticSegmentationModel
 
         settings.update(sync=False)
-        self.body = SemanticSegmentationModel("yolo26n-sem.yaml", nc=classes, verbose=False)
-        last = self.body.model[-1]
-        last.aux_head = None
-        self.head = last.classifier[-1]
-
-    def named_parameters(self, *arguments, **options):
-        # The optimiser finds the last layer by this name.
-        own = {id(parameter) for parameter in self.head.parameters()}
-        return (
-            (f"head.{name}" if id(p) in own else name, p) for name, p in super().named_parameters(*arguments, **options)
-        )
+        body = SemanticSegmentationModel("yolo26n-sem.yaml", nc=classes, verbose=False)
+        body.model[-1].aux_head = None
+        self.head = body.model[-1].classifier[-1]  # the optimiser finds the last layer by its first name
+        self.body = body
 
     def forward(self, pixels: Tensor, *_: object) -> Tensor:
         return self.body(pixels / 255)

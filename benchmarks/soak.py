@@ -29,8 +29,9 @@ main()
 
 def _run(folder: Path, command: str, kill_after: float | None = None) -> bool:
     """Whether it was killed before it ended."""
+    is_begun = (folder / command.split()[-1] / "settings.json").exists()
     process = subprocess.Popen(
-        [sys.executable, "-c", EAGER_SAVER, *command.split()],
+        [sys.executable, "-c", EAGER_SAVER, *command.split(), *["--resume"] * is_begun],
         cwd=folder,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
@@ -62,7 +63,7 @@ def soak(folder: Path, kills: int, steps: int = 150) -> int:
     write_scenes(folder / "scenes", 4 * steps, (64, 96))
     commands = {
         "prepare": "prepare scenes --out {}/a.h5",
-        "train": f"train whole-prepare/a.h5 --steps {steps} --device cpu --resume --out {{}}",
+        "train": f"train whole-prepare/a.h5 --steps {steps} --device cpu --out {{}}",
         "label": "label scenes/images --model builtin --skip-existing --out {}",
     }
     landed = 0

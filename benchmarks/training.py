@@ -23,26 +23,46 @@ from crrn_cli.data.dataset import Dataset
 from crrn_cli.evaluation.evaluate import model_predictor
 from crrn_cli.evaluation.evaluate import score as score_predictions
 from crrn_cli.inference.torch_runtime import TorchRuntime
-from crrn_cli.model.config import PRESETS
-from crrn_cli.training.augment import Augmentation, Sampler
-from crrn_cli.training.loss import DICE, Loss, class_weights
+from crrn_cli.training.batches import Sampler
+from crrn_cli.training.cache import PatchCache
+from crrn_cli.training.distillation import Student
+from crrn_cli.training.loop import Step
+from crrn_cli.training.loss import Loss, class_weights
 from crrn_cli.training.optimiser import Optimiser, rate_factor
-from crrn_cli.training.pool import Pool
-from crrn_cli.training.settings import DEFAULTS
-from crrn_cli.training.step import Step, keep_freed_memory
-from crrn_cli.utils.devices import choose_device, has_fast_bfloat16
+from crrn_cli.training.plan import Facts, Plan, make_plan
+from crrn_cli.training.presets import PRESETS, Options
+from crrn_cli.utils.devices import Hardware, choose_device, keep_freed_memory, lay_out
 
 
-def training_parts(
-    network: torch.nn.Module, dataset: Dataset, device: torch.device, batch: int, kind=Step, float32=False, limit=None
-):
-    """The sampler and the step of the `fast` recipe, for any network."""
-    pool = Pool(dataset, dataset.indices("train"), device, limit=limit)
-    sampler = Sampler(pool, dataset.sizing, Augmentation(), batch, seed=0)
-    weights = class_weights(sampler.repeats @ pool.class_pixels, DEFAULTS["fast"]["class_balance"])
-    bfloat16 = has_fast_bfloat16(device) and not float32
-    network.to(device, memory_format=torch.channels_last)
-    return sampler, kind(network, Loss(weights, DICE), Optimiser(network, "muon", None, bfloat16), device, bfloat16)
+def plan_for(dataset: Dataset, device: torch.device, **options) -> Plan:
+    """What `fast` would do from scratch."""
+    return make_plan(PRESETS["fast"], Options("fast", **options), Facts.of(dataset), None, Hardware.of(device, 1))
+
+
+def training_parts(network: torch.nn.Module, dataset: Dataset, device: torch.device, plan: Plan, limit=None):
+    """The plan's sampler and step, for any network."""
+    cache = PatchCache(dataset, dataset.indices("train"), device, limit=limit)
+    sampler = Sampler(cache, plan.sizing, plan.augmentation, plan.batch_size, plan.seed)
+    loss = Loss(class_weights(sampler.repeats @ cache.class_pixels, plan.loss), plan.loss)
+    student = lay_out(Student(network).to(device), device.type)
+    optimiser = Optimiser(student.parameters_by_name(), plan.optimiser, plan.bfloat16)
+    return sampler, Step(student, loss, optimiser, device, plan.bfloat16)
+
+
+def fit(network: torch.nn.Module, dataset: Dataset, device: torch.device, plan: Plan) -> int:
+    """Train any network by a plan with a budget in seconds, and return the number of steps."""
+    sampler, step = training_parts(network, dataset, device, plan)
+    began, count = time.monotonic(), 0
+    while (progress := (time.monotonic() - began) / plan.budget) < 1:
+        step.optimiser.set_factor(rate_factor(plan.schedule, progress, count / plan.epoch_steps))
+        step(*sampler.next(count, progress))
+        count += 1
+    return count
+
+
+def card_for(dataset: Dataset) -> Card:
+    """So that a `Labeler` can run any network."""
+    return Card(PRESETS["fast"].network, dataset.classes, dataset.sizing, (0.0,) * len(dataset.classes), dataset.name)
 
 
 def train_crrn(data: Path, seconds: int, seed: int) -> dict:
@@ -58,14 +78,9 @@ def train_crrn(data: Path, seconds: int, seed: int) -> dict:
 def train_peer(name: str, dataset: Dataset, seconds: int, batch: int) -> dict:
     torch.manual_seed(0)
     network = build_peer(name, len(dataset.classes))
-    sampler, step = training_parts(network, dataset, choose_device("auto"), batch)
-    began, count = time.monotonic(), 0
-    while (progress := (time.monotonic() - began) / seconds) < 1:
-        step.optimiser.set_factor(rate_factor("muon", progress, 0))
-        step(*sampler.next(count, progress))
-        count += 1
-    card = Card(PRESETS["fast"], dataset.classes, dataset.sizing, (0.0,) * len(dataset.classes), dataset.name)
-    labeler = Labeler(TorchRuntime(network, card))
+    device = choose_device("auto")
+    count = fit(network, dataset, device, plan_for(dataset, device, seconds=seconds, batch_size=batch))
+    labeler = Labeler(TorchRuntime(network, card_for(dataset)))
     scores = score_predictions(
         dataset, dataset.indices("test"), model_predictor(labeler, dataset), None
     ).scores.summary()
@@ -98,7 +113,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
     parser.add_argument("--peer-seconds", type=int, nargs="*", default=[600])
-    parser.add_argument("--peer-batch", type=int, default=DEFAULTS["fast"]["batch_size"])
+    parser.add_argument("--peer-batch", type=int, default=PRESETS["fast"].batch_size)
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     keep_freed_memory()

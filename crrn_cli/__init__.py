@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 from crrn_cli.errors import CrrnError
 
 if TYPE_CHECKING:
-    from crrn_cli.api import evaluate, export, prepare
+    from crrn_cli.api import evaluate, export, prepare, train
     from crrn_cli.inference.labeler import Labeler
 
 __version__ = "0.2.0"
-__all__ = ["CrrnError", "Labeler", "evaluate", "export", "prepare"]
+__all__ = ["CrrnError", "Labeler", "evaluate", "export", "prepare", "train"]
 
 # A time budget covers the whole command, imports included.
 STARTED = time.monotonic()

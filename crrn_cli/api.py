@@ -1,24 +1,94 @@
 """The library: each function does what the command of its name does. Keywords are the command's options."""
 
-from collections.abc import Sequence
+import os
+import time
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from statistics import mean, stdev
 from typing import Any
 
 from crrn_cli.artifacts.card import read_trained_on
 from crrn_cli.artifacts.locate import locate_model, newest_model
-from crrn_cli.artifacts.run import Run
+from crrn_cli.artifacts.run import Run, new_folder, newest_unfinished
 from crrn_cli.data.dataset import Dataset, locate_dataset
-from crrn_cli.errors import CrrnError, system_errors
+from crrn_cli.errors import CrrnError, Stopped, system_errors
 from crrn_cli.evaluation.evaluate import model_predictor, score
 from crrn_cli.evaluation.masks import mask_predictor
 from crrn_cli.evaluation.report import render_report
-from crrn_cli.evaluation.subject import cautions, choose_split, open_dataset
+from crrn_cli.evaluation.subject import cautions, choose_split, find_dataset, open_dataset
 from crrn_cli.inference.labeler import Labeler
 from crrn_cli.inference.runtime import device_for, open_card, open_graph
-from crrn_cli.utils.files import check_suffix, csv_bytes, write_bytes
+from crrn_cli.training import runs
+from crrn_cli.training.presets import parse_options
+from crrn_cli.utils.files import check_suffix, csv_bytes, write_bytes, write_json
+from crrn_cli.utils.parallel import UNDER_TORCHRUN
 from crrn_cli.utils.progress import SILENT, Reporter
+
+
+@system_errors("train with a smaller --batch-size")
+def train(
+    data: str | Path | None = None,
+    *,
+    out: str | Path | None = None,
+    resume: bool = False,
+    all_folds: bool = False,
+    device: str = "auto",
+    eager: bool = False,
+    reporter: Reporter = SILENT,
+    started: float | None = None,
+    **options: Any,
+) -> Path:
+    """Train a model, and return the run's folder. `started` is where on `time.monotonic` a time budget begins."""
+    started, given = started or time.monotonic(), parse_options(options)
+    if all_folds and (UNDER_TORCHRUN or "fold" in given or (resume and not out)):
+        raise CrrnError("--all-folds takes no --fold, needs --out to resume, and --processes in place of torchrun.")
+    if UNDER_TORCHRUN and int(os.environ["RANK"]):
+        from crrn_cli.utils.distributed import launch
+
+        with launch(device) as group:
+            return runs.follow(started, eager, group)
+    if resume:
+        folder = Path(out or newest_unfinished())
+        first = Run(folder / "fold-1" if all_folds else folder)
+        settings = runs.resumed_settings(first, given | ({"data": data} if data else {}))
+    else:
+        settings = runs.new_settings(data, given)
+        folder = Path(out or new_folder(f"{Path(settings['data']).stem}-{settings['preset']}"))
+    train_run = partial(runs.train_run, device=device, eager=eager, reporter=reporter)
+    try:
+        if all_folds:
+            _cross_validate(folder, settings, resume, train_run, reporter)
+        else:
+            train_run(folder, settings, resume, started)
+    except KeyboardInterrupt:
+        raise Stopped(folder) from None
+    return folder
+
+
+def _cross_validate(
+    folder: Path, settings: dict[str, Any], resume: bool, train_run: Callable[..., None], reporter: Reporter
+) -> None:
+    data = find_dataset(Run(folder / "fold-1")) if resume and not Path(settings["data"]).exists() else settings["data"]
+    with closing(Dataset(Path(data))) as dataset:
+        folds = int(dataset.folds.max())
+    if folds < 2:
+        raise CrrnError(f"{data}: has too few images, or groups of them, for folds.")
+    results, keys = {}, ("pa", "ca", "miou")
+    for fold in range(1, folds + 1):
+        run = Run(folder / f"fold-{fold}")
+        is_begun = resume and run.settings_file.exists()
+        train_run(run.folder, settings | {"fold": fold}, is_begun, time.monotonic())
+        scores = evaluate(run.folder, data, split="test", reporter=reporter)
+        results[f"fold {fold}"] = {key: scores[key] for key in (*keys, "seen_in_training")}
+        for warning in scores["warnings"]:
+            reporter.note(warning)
+    columns = {key: [scores[key] for scores in results.values()] for key in keys}
+    for name, statistic in (("mean", mean), ("standard deviation", stdev)):
+        results[name] = {key: statistic(values) for key, values in columns.items()}
+    write_json(folder / "folds.json", results)
 
 
 @system_errors()

@@ -24,6 +24,10 @@ class WriteError(CrrnError):
     """The disk is full, or the place is not writable."""
 
 
+class Stopped(KeyboardInterrupt):
+    """Training was asked to stop, and has saved. The argument is the folder to resume."""
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or (
         not isinstance(error, CrrnError | OSError | ValueError) and bool(NO_MEMORY.search(str(error)))
@@ -56,7 +60,7 @@ def _is_bug(error: Exception, untyped: bool) -> bool:
 
 @contextmanager
 def reading(
-    source: object, what: str, fix: str = "Repair, replace or remove it.", untyped: bool = True
+    source: object, what: str, fix: str = "Repair, replace or remove it.", untyped: bool = False
 ) -> Iterator[None]:
     """Turn what a parser raises on a damaged file into a message that names the file.
 

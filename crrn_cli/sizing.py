@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from crrn_cli.limits import MAX_WORKING_SIDE
+
+if TYPE_CHECKING:
+    import numpy as np
 
 BLOCK = 32  # pixels along one side of a block of the scan
 LONGEST_SIDE = 4096
@@ -51,7 +53,7 @@ class Sizing:
             scale = min(max(same_area, legible), LONGEST_SIDE / max(original))
         return whole_blocks(height * scale), whole_blocks(width * scale)
 
-    def views(self, working_sizes: np.ndarray) -> float:
+    def views(self, working_sizes: "np.ndarray") -> float:
         """The length of an epoch over images of these sizes: each once, or as many tiles as cover them."""
         tiles = (working_sizes.prod(1) / math.prod(self.size)).clip(1)
         return float(tiles.sum() if self.mode == "tiles" else len(tiles))

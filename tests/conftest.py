@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import signal
@@ -52,19 +53,39 @@ class Outcome:
 def crrn(capsys, monkeypatch):
     """Run the program in this process, and check its exit status."""
     from crrn_cli.cli.app import main
+    from crrn_cli.utils.signals import STOP_SIGNALS
 
     def run(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["crrn", *map(str, arguments)])
         monkeypatch.setattr(sys, "excepthook", sys.excepthook)
-        handler = signal.getsignal(signal.SIGTERM)
+        handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
         with pytest.raises(SystemExit) as ending:
             main()
-        signal.signal(signal.SIGTERM, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         outcome = Outcome(*capsys.readouterr())
         assert (ending.value.code or 0) == status, outcome.err
         return outcome
 
     return run
+
+
+@pytest.fixture
+def at_step(monkeypatch):
+    """Make something happen once, in the given training step from now."""
+    from crrn_cli.training.loop import Step
+
+    def arrange(number, action=lambda _: signal.raise_signal(signal.SIGINT)):
+        calls, plain = itertools.count(1), Step.run
+
+        def run(self, *arguments):
+            if next(calls) == number:
+                action(self)
+            return plain(self, *arguments)
+
+        monkeypatch.setattr(Step, "run", run)
+
+    return arrange
 
 
 @pytest.fixture(scope="session")
@@ -81,10 +102,6 @@ def dataset(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(dataset):
     """A finished run on `dataset`."""
-    from crrn_cli.training.run import claim
-    from crrn_cli.training.settings import Settings
-    from crrn_cli.training.train import train
+    import crrn_cli
 
-    with claim(dataset.parent / "run", Settings(str(dataset), steps=100, init="none", batch_size=8)) as run:
-        train(run, 0, "cpu")
-    return run.folder
+    return crrn_cli.train(dataset, out=dataset.parent / "run", steps=100, init="none", batch_size=8, device="cpu")

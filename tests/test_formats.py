@@ -1,13 +1,16 @@
 """Files that earlier releases wrote must keep opening. Each folder of tests/formats holds one version's, made
 from generated scenes: a dataset, its recipe, a finished run, and a run stopped at step 20 of 30.
+`losses.json` has the losses of the last ten steps, as a release gave them in float32.
 """
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 from crrn_cli import Labeler
+from crrn_cli.artifacts.run import Run
 from crrn_cli.artifacts.stamps import read_stamp
 from crrn_cli.data.dataset import Dataset
 from tests.support import NAMES, ROOT, mask_folder, scene
@@ -43,6 +46,15 @@ def test_runs_score_and_resume(crrn):
     assert crrn("eval", "finished", "--split", "train", "--json", "--report", "a.html").json["seen_in_training"] == 2
     assert "step 20" in crrn("train", "--resume", "--out", "stopped").err
     assert crrn("eval", "stopped", "--split", "train", "--json").json["pa"] > 0.9
+
+
+def test_a_stopped_run_goes_on_as_it_would_have(crrn, at_step, monkeypatch):
+    monkeypatch.setattr("crrn_cli.training.loop.has_fast_bfloat16", lambda _: False)
+    at_step(4)
+    crrn("train", "--resume", "--out", "stopped", status=130)  # what the migration wrote must resume too
+    crrn("train", "--resume", "--out", "stopped")
+    losses = [row["loss"] for row in Run(Path("stopped")).history()[20:]]
+    assert losses == pytest.approx(json.loads(Path("losses.json").read_text()), rel=5e-3)
 
 
 def test_a_stamp_is_known():

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from safetensors import safe_open
 
@@ -15,7 +16,7 @@ from crrn_cli.model.config import Architecture
 from crrn_cli.rasters import Intensity
 from crrn_cli.sizing import Sizing
 
-VERSION = 2
+VERSION = 3
 CARD_KEY = "crrn"
 TRAINED_ON = "trained_on"  # the tensor of image digests
 MODEL_FILE = "a crrn model", "Pass a run's folder, a model file or builtin."
@@ -37,6 +38,14 @@ class Card:
     ranges: Ranges = field(default_factory=dict)
     intensity: Intensity = field(default_factory=Intensity)
 
+    def __post_init__(self) -> None:
+        if not all(-1e9 < a <= 0 <= b < 1e9 and -1e9 < c <= 0 <= d < 1e9 for a, b, c, d in self.ranges.values()):
+            raise ValueError("its ranges are damaged")
+        if len(self.log_prior) != len(self.classes) or not all(map(math.isfinite, self.log_prior)):
+            raise ValueError("its class priors are damaged")
+        if not all(isinstance(self.training.get(key, 0), int | float) for key in ("fold", "holdout")):
+            raise ValueError("its record of training is damaged")
+
     def to_json(self) -> str:
         classes = {"classes": self.classes.names, "colours": list(map(format_colour, self.classes.colours))}
         return json.dumps({"version": VERSION} | asdict(self) | classes)
@@ -44,31 +53,15 @@ class Card:
     @classmethod
     def from_metadata(cls, metadata: dict[str, str] | None, source: Path) -> "Card":
         with reading(source, *MODEL_FILE):
-            if CARD_KEY not in (metadata or {}):
+            if not metadata or CARD_KEY not in metadata:
                 raise ValueError("it was not written by crrn")
-            stored = json.loads((metadata or {})[CARD_KEY])
-            check_version(source, stored["version"], VERSION)
-            design: dict[str, Any] = {
-                key: tuple(v) if isinstance(v, list) else v for key, v in stored["architecture"].items()
-            }
-            card = cls(
-                Architecture(**design),
-                ClassTable(tuple(stored["classes"]), tuple(map(parse_colour, stored["colours"]))),
-                Sizing(**stored["sizing"]),
-                tuple(map(float, stored["log_prior"])),
-                str(stored["dataset"]),
-                int(stored["parameters"]),
-                str(stored["digest"]),
-                dict(stored["training"]),
-                {name: tuple(map(float, values)) for name, values in stored.get("ranges", {}).items()},
-            )
-            if not all(-1e9 < a <= 0 <= b < 1e9 and -1e9 < c <= 0 <= d < 1e9 for a, b, c, d in card.ranges.values()):
-                raise ValueError("its ranges are damaged")
-            if len(card.log_prior) != len(card.classes) or not all(map(math.isfinite, card.log_prior)):
-                raise ValueError("its class priors are damaged")
-            if not all(isinstance(card.training.get(key, 0), int | float) for key in ("fold", "holdout")):
-                raise ValueError("its record of training is damaged")
-            return card
+            stored = msgspec.json.decode(metadata[CARD_KEY], type=dict[str, Any])
+            check_version(source, msgspec.convert(stored["version"], int), VERSION)
+            colours = list(map(parse_colour, msgspec.convert(stored["colours"], list[str])))
+            stored["classes"] = {"names": stored["classes"], "colours": colours}
+            architecture = msgspec.convert(stored["architecture"], dict[str, Any])
+            stored["architecture"] = architecture | {"backbone": architecture.get("backbone") or ""}  # once null
+            return msgspec.convert(stored, cls)
 
 
 def read_card(path: Path) -> Card:

@@ -1,6 +1,5 @@
 """The one torch network as an ONNX graph that carries its card."""
 
-import copy
 import io
 import warnings
 
@@ -9,11 +8,12 @@ import torch
 
 from crrn_cli.artifacts.card import CARD_KEY, Card
 from crrn_cli.artifacts.int8 import quantise
+from crrn_cli.model.layers import with_norms_folded
 from crrn_cli.model.network import FromBytes, Network
 
 
 def export_onnx(network: Network, card: Card) -> bytes:
-    module = FromBytes(copy.deepcopy(network)).cpu().eval()
+    module = FromBytes(with_norms_folded(network)).cpu()
     example = torch.zeros(1, *card.sizing.size, 3, dtype=torch.uint8)
     file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -33,7 +33,7 @@ def export_onnx(network: Network, card: Card) -> bytes:
             },
         )
     graph = onnx.load_from_string(file.getvalue())
-    quantise(graph.graph, card.ranges)
+    graph = quantise(graph, card.ranges)
     onnx.helper.set_model_props(graph, {CARD_KEY: card.to_json()})
     graph.doc_string = (
         "image: uint8 RGB (batch, height, width, 3), sides in multiples of 32, near the size in the metadata. "

@@ -117,8 +117,8 @@ def claim(folder: Path, settings: dict[str, Any] | None) -> Iterator[Run]:
         except CrrnError:
             if settings and not (run.checkpoint.exists() or run.weights.exists()):
                 # It has learned nothing, so the same --out may be used again.
-                run.tidy()
                 with suppress(OSError):
+                    run.tidy()
                     run.settings_file.unlink()
                     run.plan_file.unlink(missing_ok=True)
                     folder.rmdir()

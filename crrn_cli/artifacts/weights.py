@@ -15,6 +15,8 @@ from crrn_cli.errors import reading
 from crrn_cli.model.network import Network
 from crrn_cli.utils.files import write_bytes
 
+RENAMED = {"backbone.spread": "backbone.std"}  # since version 2
+
 
 def build_network(card: Card) -> Network:
     return Network(card.architecture, len(card.classes), card.sizing.grid)
@@ -24,7 +26,7 @@ def plain_tensors(state: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
 
 
-def signed(card: Card, network: Network) -> Card:
+def with_digest(card: Card, network: Network) -> Card:
     """The card, tied to these weights."""
     digest = hashlib.sha256()
     for tensor in plain_tensors(network.state_dict()).values():
@@ -50,30 +52,43 @@ def load_model(path: Path) -> tuple[Network, Card]:
     card = read_card(path)
     with reading(path, *MODEL_FILE):
         stored = safetensors.torch.load_file(path)
-        tensors = {name: tensor for name, tensor in stored.items() if not name.startswith(("extra.", TRAINED_ON))}
+        tensors = {
+            RENAMED.get(name, name): stored[name] for name in stored if not name.startswith(("extra.", TRAINED_ON))
+        }
         with torch.device("meta"):  # so a small file cannot ask for a huge network
             shapes = {name: tensor.shape for name, tensor in build_network(card).state_dict().items()}
         if shapes != {name: tensor.shape for name, tensor in tensors.items()}:
             raise ValueError("its weights do not fit its architecture")
         network = build_network(card)
         network.load_state_dict(tensors)
-        if signed(card, network).digest != card.digest:
+        if with_digest(card, network).digest != card.digest:
             raise ValueError("its weights are damaged")
     return network.eval(), card
 
 
+def shared_parts(new: Tensor, old: Tensor) -> tuple[Tensor, Tensor]:
+    """Views of the channels that both have."""
+    corner = tuple(slice(min(sides)) for sides in zip(new.shape, old.shape, strict=True))
+    return new[corner], old[corner]
+
+
 def transfer(source: Network, source_card: Card, target: Network, target_card: Card) -> None:
-    """Copy all that fits. In the head, classes are matched by name, and new ones start fresh."""
+    """Copy all that fits, spoiling the source. In the head, classes are matched by name, and new ones start fresh."""
+    is_same_backbone = source_card.architecture.backbone == target_card.architecture.backbone
+    if source.backbone and target.backbone and is_same_backbone:
+        source.backbone.resize_input(target.backbone.size)
     old, new = source.state_dict(), target.state_dict()
     matches = target_card.classes.ids_in(source_card.classes)[: len(target_card.classes)]
     for name in new.keys() & old.keys():
         if name.startswith("readout.head."):
             rows, old_rows = new[name].chunk(len(matches)), old[name].chunk(len(source_card.classes))
             for row, match in zip(rows, matches, strict=True):
-                if match != VOID and row.shape[1:] == old_rows[match].shape[1:]:
-                    # A class has one row for each subpixel.
-                    row.copy_(old_rows[match] if len(row) == len(old_rows[match]) else old_rows[match].mean(0))
-        elif new[name].shape == old[name].shape:
-            new[name].copy_(old[name])
-    if source.backbone and target.backbone and source.backbone.name == target.backbone.name:
-        target.backbone.adopt_positions(source.backbone)
+                if match != VOID:
+                    known = old_rows[match]  # a class has one row for each subpixel
+                    Tensor.copy_(
+                        *shared_parts(
+                            row, known if len(row) == len(known) else known.mean(0).expand(len(row), *known.shape[1:])
+                        )
+                    )
+        elif is_same_backbone or not name.startswith("backbone."):
+            Tensor.copy_(*shared_parts(new[name], old[name]))

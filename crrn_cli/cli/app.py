@@ -11,6 +11,7 @@ from crrn_cli import __version__
 from crrn_cli.cli import evaluate, export, info, label, prepare, train
 from crrn_cli.cli.terminal import say, show
 from crrn_cli.errors import CrrnError, system_errors
+from crrn_cli.utils.signals import heeded_signals
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -44,7 +45,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell is no reason to fail
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are cleared as on Ctrl-C
+    for number in heeded_signals():
+        signal.signal(number, signal.default_int_handler)  # so that scratch files are cleared as on Ctrl-C
     try:
         with system_errors():
             app(prog_name="crrn")

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import re
 from typing import Annotated
 
 import typer
@@ -41,11 +40,3 @@ def parse_scales(text: str) -> list[float]:
         return [float(part) for part in text.split(",")]
     except ValueError:
         raise typer.BadParameter("give numbers with commas between, as in 0.75,1,1.25", param_hint="--scales") from None
-
-
-def parse_duration(text: str) -> float:
-    """Seconds, from the likes of 90s, 5m or 1h30m."""
-    part = r"(\d+(?:\.\d+)?) *(h|m|s)(?:ours?|rs?|inutes?|ins?|econds?|ecs?)? *"
-    if not re.fullmatch(f"(?:{part})+", text.strip().lower()):
-        raise typer.BadParameter("give a time with its unit, as in 90s, 5m or 1h30m", param_hint="--time")
-    return sum(float(number) * {"h": 3600, "m": 60, "s": 1}[unit] for number, unit in re.findall(part, text.lower()))

@@ -59,7 +59,7 @@ class Terminal(Reporter):
     """A bar on a terminal, and plain lines anywhere else."""
 
     def __init__(self) -> None:
-        self._task, self._began, self._first, self._shown = "", 0.0, 0.0, 0.0
+        self._task, self._shown = "", 0.0
         self._bar: Progress | None = None
 
     def __enter__(self) -> "Terminal":
@@ -69,9 +69,8 @@ class Terminal(Reporter):
         self.clear()
 
     def clear(self) -> None:
-        if self._bar:
+        if self._bar and self._bar.live.is_started:
             self._bar.stop()
-        self._bar = None
 
     def note(self, message: str) -> None:
         self.clear()
@@ -81,25 +80,28 @@ class Terminal(Reporter):
         now = time.monotonic()
         if task != self._task:
             self.clear()
-            self._task, self._began, self._first, self._shown = task, now, done, now
+            self._task, self._shown, self._bar = task, now, None
         is_terminal = sys.stderr.isatty()
+        if not self._bar and now - self._shown < PATIENCE:
+            return
+        bar = self._bar = self._bar or self._new_bar(done)
+        bar.update(bar.task_ids[0], completed=done, total=total)
         if now - self._shown < (PATIENCE if is_terminal else LINE_SECONDS):
             return
         self._shown = now
-        if total and done > self._first:
-            minutes, seconds = divmod(round((now - self._began) * (total - done) / (done - self._first)), 60)
-            detail += f", {minutes}:{seconds:02} left"
-        if not is_terminal:
+        if (left := bar.tasks[0].time_remaining) is not None:
+            detail += f", {left // 60:.0f}:{left % 60:02.0f} left"
+        if is_terminal:
+            bar.start()
+            bar.update(bar.task_ids[0], detail=detail, refresh=True)
+        else:
             say(f"{task}: {done / total:.0%}, {detail}" if total else f"{task}: {detail}")
-            return
-        bar = self._bar or self._start_bar()
-        bar.update(bar.task_ids[0], completed=done, total=total, detail=detail, refresh=True)
 
-    def _start_bar(self) -> "Progress":
+    def _new_bar(self, done: float) -> "Progress":
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-        self._bar = Progress(
+        bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             TaskProgressColumn(),
@@ -109,6 +111,5 @@ class Terminal(Reporter):
             transient=True,
             redirect_stdout=False,
         )
-        self._bar.add_task(harmless(self._task), detail="")
-        self._bar.start()
-        return self._bar
+        bar.add_task(harmless(self._task), completed=done, detail="")  # type: ignore[arg-type]
+        return bar

@@ -13,8 +13,8 @@ from crrn_cli.errors import CrrnError, reading
 from crrn_cli.utils.files import cache_folder, write_bytes
 from crrn_cli.utils.parallel import WORKERS
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
-import onnxruntime
+# isort: split
+import onnxruntime  # after `artifacts`, which switches its telemetry off
 
 onnxruntime.disable_telemetry_events()
 

@@ -1,6 +1,5 @@
 """The torch network as a runtime, for GPUs and for validation during training."""
 
-import copy
 import threading
 from collections import deque
 from concurrent.futures import Future
@@ -12,20 +11,11 @@ from torch import nn
 
 from crrn_cli.artifacts.card import Card
 from crrn_cli.errors import CrrnError
-from crrn_cli.model.layers import ConvNorm
+from crrn_cli.model.layers import with_norms_folded
 from crrn_cli.model.network import FromBytes
 from crrn_cli.utils.cuda_graph import CudaGraph
 
 KEPT_GRAPHS = 32  # one for each shape of batch
-
-
-def _with_norms_folded(network: nn.Module) -> nn.Module:
-    """A copy for inference, with fewer kernels to launch."""
-    network = copy.deepcopy(network).eval()
-    for module in list(network.modules()):
-        if isinstance(module, ConvNorm):
-            module.fold()
-    return network.to(memory_format=torch.channels_last)
 
 
 class TorchRuntime:
@@ -33,7 +23,7 @@ class TorchRuntime:
 
     def __init__(self, network: nn.Module, card: Card) -> None:
         self.card = card
-        self._network = FromBytes(_with_norms_folded(network))
+        self._network = FromBytes(with_norms_folded(network).to(memory_format=torch.channels_last))
         self._device = next(network.parameters()).device
         self._waiting: deque[tuple[np.ndarray, Future[np.ndarray]]] = deque()
         self._turn = threading.Lock()

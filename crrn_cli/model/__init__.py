@@ -1,1 +1,1 @@
-"""The network, and the files that hold it. `config`, `card` and `locate` do not import torch."""
+"""The network. `config` does not import torch."""

@@ -41,7 +41,7 @@ class Backbone(nn.Module):
     """It always sees one input size, so position embeddings are resampled once and export as they are."""
 
     mean: Tensor
-    spread: Tensor
+    std: Tensor
 
     def __init__(self, name: str, grid: tuple[int, int]) -> None:
         super().__init__()
@@ -49,8 +49,8 @@ class Backbone(nn.Module):
         with reading(name, "a backbone", "Choose another timm model."):
             self.model, self.size = _create(name, grid)
         self.channels = sum(self.model.feature_info.channels())
-        for buffer, key in (("mean", "mean"), ("spread", "std")):
-            self.register_buffer(buffer, 255 * torch.tensor(self.model.pretrained_cfg[key]).view(1, 3, 1, 1))
+        for key in ("mean", "std"):
+            self.register_buffer(key, 255 * torch.tensor(self.model.pretrained_cfg[key]).view(1, 3, 1, 1))
 
     def load_pretrained(self, file: Path | None) -> None:
         """Take the weights from a safetensors file, or else from the model hub."""
@@ -60,33 +60,24 @@ class Backbone(nn.Module):
         with reading(file or self.name, "pretrained weights", "When offline, pass its weights as --backbone-file."):
             self.model.load_state_dict(_create(self.name, self.grid, pretrained=True, **source)[0].state_dict())
 
-    def adopt_positions(self, other: "Backbone") -> None:
-        """Take the position embeddings of the same model at another input size."""
-        from timm.layers import resample_abs_pos_embed
+    def resize_input(self, size: tuple[int, int]) -> None:
+        """Resample the position embeddings, if it has any."""
+        inner = getattr(self.model, "model", None)
+        if size != self.size and self.model.pretrained_cfg.get("fixed_input_size") and hasattr(inner, "set_input_size"):
+            inner.set_input_size(img_size=size)  # type: ignore[union-attr]
 
-        mine, theirs = (getattr(each.model, "model", None) for each in (self, other))
-        if (
-            mine is not None
-            and theirs is not None
-            and getattr(mine, "pos_embed", None) is not None
-            and self.size != other.size
-        ):
-            prefix = 0 if getattr(mine, "no_embed_class", False) else mine.num_prefix_tokens
-            grids = (each.patch_embed.grid_size for each in (mine, theirs))
-            mine.pos_embed.data = resample_abs_pos_embed(theirs.pos_embed.data, *grids, num_prefix_tokens=prefix)
-
-    def unfreeze(self) -> None:
-        """Only the last third learns: that takes half the time, and scores no lower than all of it."""
+    def set_trainable(self, finetune: bool) -> None:
+        """At most the last third learns: that takes half the time, and scores no lower than all of it."""
         weights = list(self.parameters())
         for number, weight in enumerate(weights):
-            weight.requires_grad_(3 * number >= 2 * len(weights))
+            weight.requires_grad_(finetune and 3 * number >= 2 * len(weights))
 
     def train(self, mode: bool = True) -> "Backbone":
         return super().train(False)  # small batches would spoil the pretrained batch statistics
 
     def forward(self, pixels: Tensor) -> Tensor:
         cells = (2 * self.grid[0], 2 * self.grid[1])
-        maps = self.model((resize(pixels, self.size) - self.mean) / self.spread)
+        maps = self.model((resize(pixels, self.size) - self.mean) / self.std)
         if getattr(self.model, "output_fmt", "NCHW") == "NHWC":
             maps = [each.permute(0, 3, 1, 2) for each in maps]
         # Each cell at unit length: layers differ in scale by orders of magnitude, which float16 cannot cache.

@@ -1,4 +1,4 @@
-"""What a network is made of. A preset is one such description."""
+"""What a network is made of."""
 
 from dataclasses import dataclass, replace
 
@@ -13,7 +13,7 @@ class Architecture:
     decoder: int = 64
     refine: bool = False  # a residual convolution before the head
     subpixels: int = 1  # logits along each side of the decoder's cells: 2 gives stride 4
-    backbone: str | None = None  # a timm model, whose features join the encoder's at stride 16
+    backbone: str = ""  # any timm model whose features join the encoder's at stride 16
     hidden: int = 64  # units per direction
     residual: str = "mlp"  # F: "mlp", "conv" or "none"
     recurrent: bool = True
@@ -37,7 +37,15 @@ class Architecture:
         if not valid:
             raise ValueError("unknown architecture")
 
+    @property
+    def stride(self) -> int:
+        """Working pixels along one cell of the logits."""
+        return 8 // self.subpixels if self.embedding == "conv" else 1
+
     def widened(self, factor: float) -> "Architecture":
+        if factor == 1:
+            return self
+
         def widen(channels: int) -> int:
             return max(1, round(channels * factor / 16)) * 16  # whole vector registers
 
@@ -47,12 +55,3 @@ class Architecture:
             decoder=widen(self.decoder),
             hidden=widen(self.hidden),
         )
-
-
-PRESETS = {
-    "fast": Architecture(widths=(32, 64, 160), depths=(0, 1, 2), refine=True),
-    "accurate": Architecture(
-        widths=(32, 64, 192), depths=(0, 0, 1), decoder=96, refine=True, backbone="vit_small_patch14_dinov2.lvd142m"
-    ),
-    "paper": Architecture(embedding="blocks", hidden=256, residual="conv", merge="sum"),
-}

@@ -10,7 +10,7 @@ from crrn_cli.model.layers import ConvNorm, resize
 from crrn_cli.sizing import BLOCK
 
 PATCH = 4
-PIXEL_MEAN, PIXEL_SPREAD = 116.0, 64.0
+PIXEL_MEAN, PIXEL_STD = 116.0, 64.0
 
 
 class BlockEmbedding(nn.Module):
@@ -21,7 +21,7 @@ class BlockEmbedding(nn.Module):
         self.channels = 3 * BLOCK * BLOCK
 
     def forward(self, image: Tensor, grid: tuple[int, int], features: Tensor | None) -> list[Tensor]:
-        image = (resize(image, (grid[0] * BLOCK, grid[1] * BLOCK)) - PIXEL_MEAN) / PIXEL_SPREAD
+        image = (resize(image, (grid[0] * BLOCK, grid[1] * BLOCK)) - PIXEL_MEAN) / PIXEL_STD
         return [functional.pixel_unshuffle(image, BLOCK)]
 
 
@@ -43,7 +43,7 @@ class Stem(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         # Pixels need no pass of their own: the basis scales them, and the norm removes their mean.
-        self.register_buffer("basis", torch.from_numpy(whitening_basis() / PIXEL_SPREAD), persistent=False)
+        self.register_buffer("basis", torch.from_numpy(whitening_basis() / PIXEL_STD), persistent=False)
         self.weight = nn.Parameter(torch.randn(width, len(self.basis)) * 0.6 / len(self.basis) ** 0.5)
         self.norm = nn.BatchNorm2d(width)
 
@@ -71,14 +71,14 @@ class Stage(nn.Module):
 class ConvEmbedding(nn.Module):
     """A small encoder. It starts on 4×4 patches, as work at finer strides is bound by memory."""
 
-    def __init__(self, design: Architecture, backbone_channels: int) -> None:
+    def __init__(self, config: Architecture, backbone_channels: int) -> None:
         super().__init__()
-        self.channels = design.widths[-1]
-        entries: list[nn.Module] = [Stem(design.widths[0])]
-        entries += [ConvNorm(a, b, 3, 2) for a, b in zip(design.widths, design.widths[1:], strict=False)]
-        self.stages = nn.ModuleList(map(Stage, entries, design.widths, design.depths))
+        self.channels = config.widths[-1]
+        entries: list[nn.Module] = [Stem(config.widths[0])]
+        entries += [ConvNorm(a, b, 3, 2) for a, b in zip(config.widths, config.widths[1:], strict=False)]
+        self.stages = nn.ModuleList(map(Stage, entries, config.widths, config.depths))
         if backbone_channels:
-            self.adapter = ConvNorm(backbone_channels, design.widths[2], 1)
+            self.adapter = ConvNorm(backbone_channels, config.widths[2], 1)
 
     def forward(self, image: Tensor, grid: tuple[int, int], features: Tensor | None) -> list[Tensor]:
         maps = [image]

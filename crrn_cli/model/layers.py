@@ -1,5 +1,7 @@
 """Small parts that the embedding and the readout share."""
 
+import copy
+
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -9,9 +11,14 @@ class ConvNorm(nn.Sequential):
         conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
         super().__init__(conv, nn.BatchNorm2d(outputs))
 
-    def fold(self) -> None:
-        """For inference: one kernel in place of two."""
-        self[0], self[1] = nn.utils.fuse_conv_bn_eval(*self), nn.Identity()
+
+def with_norms_folded(network: nn.Module) -> nn.Module:
+    """A copy for inference, with one kernel in place of each convolution and its norm."""
+    network = copy.deepcopy(network).eval()
+    for module in list(network.modules()):
+        if isinstance(module, ConvNorm):
+            module[0], module[1] = nn.utils.fuse_conv_bn_eval(*module), nn.Identity()
+    return network
 
 
 def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:

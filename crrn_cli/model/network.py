@@ -10,20 +10,20 @@ from crrn_cli.model.scan import Scan
 
 
 class Network(nn.Module):
-    def __init__(self, design: Architecture, classes: int, grid: tuple[int, int]) -> None:
+    def __init__(self, config: Architecture, classes: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.design, self.grid = design, grid
+        self.config, self.grid = config, grid
         self.backbone = None
-        if design.backbone:
+        if config.backbone:
             from crrn_cli.model.backbone import Backbone
 
-            self.backbone = Backbone(design.backbone, grid)
-        is_conv = design.embedding == "conv"
+            self.backbone = Backbone(config.backbone, grid)
+        is_conv = config.embedding == "conv"
         self.embedding = (
-            ConvEmbedding(design, self.backbone.channels if self.backbone else 0) if is_conv else BlockEmbedding()
+            ConvEmbedding(config, self.backbone.channels if self.backbone else 0) if is_conv else BlockEmbedding()
         )
-        self.scan = Scan(self.embedding.channels, design)
-        self.readout = Decoder(design, classes) if is_conv else BlockReadout(design, classes)
+        self.scan = Scan(self.embedding.channels, config)
+        self.readout = Decoder(config, classes) if is_conv else BlockReadout(config, classes)
 
     def forward(self, pixels: Tensor, grid: tuple[int, int] | None = None, features: Tensor | None = None) -> Tensor:
         """RGB from 0 to 255, (batch, 3, H, W), to logits (batch, classes, H / 8, W / 8).

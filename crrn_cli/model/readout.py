@@ -11,9 +11,9 @@ from crrn_cli.sizing import BLOCK
 class BlockReadout(nn.Module):
     """The paper's Σ V ĥ + c: logits for every pixel of each block, with the blocks put back in place."""
 
-    def __init__(self, design: Architecture, classes: int) -> None:
+    def __init__(self, config: Architecture, classes: int) -> None:
         super().__init__()
-        self.head = nn.Conv2d(design.sweeps * design.hidden, classes * BLOCK * BLOCK, 1)
+        self.head = nn.Conv2d(config.sweeps * config.hidden, classes * BLOCK * BLOCK, 1)
 
     def forward(self, context: Tensor, maps: list[Tensor]) -> Tensor:
         # As a plain product: a convolution with this many outputs takes twice as long to train on a CPU.
@@ -24,16 +24,16 @@ class BlockReadout(nn.Module):
 class Decoder(nn.Module):
     """Adds the context to the encoder's map at stride 16, then brings in the map at stride 8."""
 
-    def __init__(self, design: Architecture, classes: int) -> None:
+    def __init__(self, config: Architecture, classes: int) -> None:
         super().__init__()
-        _, fine, coarse = design.widths
-        self.context = ConvNorm(design.sweeps * design.hidden, coarse, 1)
+        _, fine, coarse = config.widths
+        self.context = ConvNorm(config.sweeps * config.hidden, coarse, 1)
         self.mix = ConvNorm(coarse, coarse, 1)
-        self.narrow = ConvNorm(coarse, design.decoder, 1)
-        self.skip = ConvNorm(fine, design.decoder, 1)
-        self.refine = ConvNorm(design.decoder, design.decoder, 3) if design.refine else None
-        self.head = nn.Conv2d(design.decoder, classes * design.subpixels**2, 1)
-        self.subpixels = design.subpixels
+        self.narrow = ConvNorm(coarse, config.decoder, 1)
+        self.skip = ConvNorm(fine, config.decoder, 1)
+        self.refine = ConvNorm(config.decoder, config.decoder, 3) if config.refine else None
+        self.head = nn.Conv2d(config.decoder, classes * config.subpixels**2, 1)
+        self.subpixels = config.subpixels
 
     def forward(self, context: Tensor, maps: list[Tensor]) -> Tensor:
         _, fine, coarse = maps

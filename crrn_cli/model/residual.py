@@ -1,10 +1,9 @@
-"""The residual component, ĥ to relu(ĥ + F(ĥ)), on states of shape (sweeps, n, hidden).
+"""The paper's F, on states of shape (sweeps, n, hidden).
 
 Norms are per sample: batch norm here would make the result depend on how blocks are batched.
 """
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -26,9 +25,9 @@ class MlpResidual(nn.Module):
         self.inner = uniform_weights(sweeps, hidden, hidden)
         self.outer = uniform_weights(sweeps, hidden, hidden, gain=0.5)
 
-    def forward(self, context: Tensor) -> Tensor:
-        inner = torch.bmm(functional.layer_norm(context, (self.hidden,)), self.inner).relu()
-        return torch.baddbmm(context, inner, self.outer).relu()
+    def forward(self, h_hat: Tensor) -> Tensor:
+        inner = torch.bmm(functional.layer_norm(h_hat, (self.hidden,)), self.inner).relu()
+        return torch.bmm(inner, self.outer)
 
 
 class ConvResidual(nn.Module):
@@ -45,13 +44,9 @@ class ConvResidual(nn.Module):
             nn.GroupNorm(sweeps, sweeps),
         )
 
-    def forward(self, context: Tensor) -> Tensor:
-        squares = context.transpose(0, 1).reshape(-1, self.sweeps, self.side, self.side)
-        return (context + self.layers(squares).flatten(2).transpose(0, 1)).relu()
+    def forward(self, h_hat: Tensor) -> Tensor:
+        squares = h_hat.transpose(0, 1).reshape(-1, self.sweeps, self.side, self.side)
+        return self.layers(squares).flatten(2).transpose(0, 1)
 
 
-RESIDUALS: dict[str, Callable[[int, int], nn.Module]] = {
-    "mlp": MlpResidual,
-    "conv": ConvResidual,
-    "none": nn.Identity,
-}
+RESIDUALS = {"mlp": MlpResidual, "conv": ConvResidual}

@@ -1,5 +1,1 @@
-"""From a prepared dataset to a run."""
-
-import os
-
-UNDER_TORCHRUN = "TORCHELASTIC_RUN_ID" in os.environ
+"""From a prepared dataset to a finished run: `plan` decides, and `loop` does."""

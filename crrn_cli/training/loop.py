@@ -1,90 +1,249 @@
-"""The training loop."""
+"""The training loop, from a plan to a finished model."""
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 
+from crrn_cli.artifacts.board import Board
+from crrn_cli.artifacts.export import export_onnx
+from crrn_cli.artifacts.int8 import calibrate
+from crrn_cli.artifacts.run import Run
+from crrn_cli.artifacts.weights import save_model, with_digest
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.errors import CrrnError
-from crrn_cli.training.augment import Sampler
-from crrn_cli.training.budget import Budget
-from crrn_cli.training.optimiser import rate_factor
-from crrn_cli.training.ranks import Ranks
-from crrn_cli.training.start import State
-from crrn_cli.training.step import Step
-from crrn_cli.utils.progress import Reporter
+from crrn_cli.evaluation.evaluate import model_predictor, score
+from crrn_cli.evaluation.scores import percent
+from crrn_cli.inference.labeler import Labeler
+from crrn_cli.inference.torch_runtime import TorchRuntime
+from crrn_cli.training.batches import Crops, Sampler, assemble
+from crrn_cli.training.cache import INDEX, Mapper, PatchCache, open_layers, write_layers
+from crrn_cli.training.checkpoint import State, initial_state, load_checkpoint, save_checkpoint
+from crrn_cli.training.distillation import Student, Teacher, write_with_unlabelled
+from crrn_cli.training.loss import Loss, class_weights, log_prior
+from crrn_cli.training.optimiser import Optimiser, rate_factor
+from crrn_cli.training.plan import Plan
+from crrn_cli.utils.cuda_graph import CudaGraph
+from crrn_cli.utils.devices import autocast, has_fast_bfloat16, keep_freed_memory, lay_out
+from crrn_cli.utils.distributed import Group
+from crrn_cli.utils.files import write_bytes, write_json
+from crrn_cli.utils.progress import SILENT, Reporter
+from crrn_cli.utils.signals import deferred_interrupts
 
 CHECKPOINT_SECONDS = 25.0
 RECORDS, VALIDATIONS = 100, 4  # in a run
+VALIDATION_IMAGES = 200  # during training; `crrn eval --split val` scores them all
+CALIBRATION_PIXELS = 6_000_000  # under a second's work
+CACHING_SHARE = 0.6  # of the time left: more images would leave too little to learn from them
+CLOSING_SECONDS, CLOSING_SECONDS_PER_MILLION = 3.0, 0.2  # to save, export and exit
 
 
-@contextmanager
-def deferred_interrupts() -> Iterator[threading.Event]:
-    """Ctrl-C and SIGTERM set the event, so that the step in hand can end first."""
-    asked = threading.Event()
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda *_: asked.set()) for number in numbers}
-    try:
-        yield asked
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def train(
+    group: Group,
+    run: Run,
+    plan: Plan,
+    inputs: dict[str, Path],
+    started: float,
+    eager: bool,
+    reporter: Reporter = SILENT,
+) -> None:
+    """`started` is when the budget's clock began. If asked to stop, it saves and raises KeyboardInterrupt."""
+    keep_freed_memory()
+    with ExitStack() as stack:
+        dataset, device = stack.enter_context(closing(Dataset(inputs["data"]))), group.device
+        dataset.resplit(plan.fold, plan.holdout)
+        state = load_checkpoint(run.checkpoint) if run.checkpoint.exists() else initial_state(plan, dataset, inputs)
+        at, network, origin = state.at, state.network.train(), started - state.at.seconds
+        end = origin + plan.budget if plan.unit == "seconds" else math.inf
+        board = Board(run.folder, at.step) if plan.tensorboard and group.is_main else None
 
-
-@dataclass
-class Loop:
-    state: State
-    step: Step
-    sampler: Sampler
-    budget: Budget
-    ranks: Ranks
-    steps_per_epoch: float
-    validate: Callable[[], dict[str, float]]
-    save: Callable[[], None]
-    reporter: Reporter
-
-    def run(self) -> None:
-        """Raises KeyboardInterrupt, after saving, if asked to stop."""
-        state, optimiser = self.state, self.step.optimiser
-        losses: list[torch.Tensor] = []  # they stay on the device until a record is made
-        saved = time.monotonic()
-        state.progress = self.budget.progress(state.step, state.progress)
-        with deferred_interrupts() as stop_asked:
-            while state.progress < 1:
-                factor = rate_factor(optimiser.kind, state.progress, state.step / self.steps_per_epoch)
-                optimiser.set_factor(factor)
-                losses.append(self.step(*self.sampler.next(state.step, state.progress)))
-                state.step += 1
-
-                before, due = state.progress, time.monotonic() - saved > CHECKPOINT_SECONDS
-                now = max(before, self.budget.progress(state.step, before))
-                state.progress, save, stop = self.ranks.largest(now, due, stop_asked.is_set())
-                if save or stop or int(RECORDS * state.progress) > int(RECORDS * before):
-                    self._record(losses, factor)
-                if save or stop:
-                    self.save()
-                    saved = time.monotonic()
-                if stop:
-                    raise KeyboardInterrupt
-                if int(VALIDATIONS * state.progress) > int(VALIDATIONS * before):
-                    state.history[-1] |= self.validate()
-                loss = f", loss {state.history[-1]['loss']:.3f}" if state.history else ""
-                self.reporter.advance("Training", state.progress, 1, f"step {state.step:,}{loss}")
-
-    def _record(self, losses: list[torch.Tensor], factor: float) -> None:
-        state = self.state
-        loss = float(torch.stack(losses).mean())
-        weights = float(torch.nn.utils.get_total_norm(list(state.network.parameters())).detach())
-        if self.ranks.largest(not math.isfinite(loss + weights))[0]:
-            raise CrrnError(
-                f"The loss stopped being finite by step {state.step:,}. Train again with a lower --lr, or --float32."
-            )
-        state.history.append(
-            {"step": state.step, "seconds": round(self.budget.spent(), 2), "loss": loss, "rate": factor}
+        if network.backbone:
+            network.backbone.set_trainable(plan.finetune)
+        teacher = Teacher(inputs["teacher"], dataset.classes, device) if plan.teacher != "none" else None
+        live_teacher = teacher if plan.teacher == "live" else None
+        student = lay_out(Student(network, live_teacher).to(device), device.type)
+        if student.projector and at.step:
+            student.projector.load_state_dict(state.extra("projector"))
+        bfloat16 = plan.bfloat16 and has_fast_bfloat16(device)  # a run may go on on another machine
+        optimiser = Optimiser(student.parameters_by_name(), plan.optimiser, bfloat16)
+        optimiser.load_state_dict(state.extra("optimiser"))
+        parameters = sum(parameter.numel() for parameter in network.parameters())
+        reporter.note(
+            f"{f'Resuming at step {at.step:,}' if at.step else 'Training'}: {parameters:,} parameters, "
+            f"{len(dataset.indices('train')):,} images, on {device} in {'bfloat16' if bfloat16 else 'float32'}."
         )
-        losses.clear()
+
+        cache = _load_images(group, run, plan, inputs, dataset, state, teacher, end, stack, reporter)
+        sampler = Sampler(cache, plan.sizing, plan.augmentation, plan.batch_size, plan.seed, group.rank, group.size)
+        pixels = sampler.repeats @ cache.class_pixels
+        weights = class_weights(pixels, plan.loss)
+        state.card = replace(state.card, log_prior=log_prior(pixels, weights))
+        graphed = device.type == "cuda" and group.size == 1 and cache.is_resident and not eager
+        step = Step(group.wrap(student), Loss(weights, plan.loss), optimiser, device, bfloat16, live_teacher, graphed)
+
+        end -= CLOSING_SECONDS + CLOSING_SECONDS_PER_MILLION * parameters / 1e6
+        began = saved = time.monotonic()
+        first_progress, validation_seconds = at.progress, 0.0
+        losses: list[Tensor] = []  # they stay on the device until a record is made
+        stop_asked = stack.enter_context(deferred_interrupts())
+        while at.progress < 1:
+            factor = rate_factor(plan.schedule, at.progress, at.step / plan.epoch_steps)
+            optimiser.set_factor(factor)
+            losses.append(step(*sampler.next(at.step, at.progress)))
+            at.step += 1
+
+            # On the clock, the schedule spans the time from the first step to the last validation.
+            now, before, span = time.monotonic(), at.progress, max(end - 1.2 * validation_seconds - began, 1e-6)
+            timed = first_progress + (1 - first_progress) * (now - began) / span
+            progress = at.step / plan.budget if plan.unit == "steps" else min(1, max(before, timed))
+            is_due = now - saved > CHECKPOINT_SECONDS or progress >= 1
+            at.progress, save, stop = group.all_reduce_max(progress, is_due, stop_asked.is_set())
+            at.seconds = now - origin
+
+            if save or stop or int(RECORDS * at.progress) > int(RECORDS * before):
+                loss = float(torch.stack(losses).mean())
+                norm = float(nn.utils.get_total_norm(list(network.parameters())).detach())
+                if group.all_reduce_max(not math.isfinite(loss + norm))[0]:
+                    raise CrrnError(f"By step {at.step:,} the loss was not finite. Try a lower --lr, or --float32.")
+                at.history.append({"step": at.step, "seconds": round(at.seconds, 2), "loss": loss, "rate": factor})
+                losses.clear()
+
+            if int(VALIDATIONS * at.progress) > int(VALIDATIONS * before):
+                at.history[-1] |= _validate(group, state, dataset, reporter)
+                validation_seconds = time.monotonic() - now
+
+            if (save or stop) and group.is_main:
+                state.extras = {f"optimiser.{name}": tensor for name, tensor in optimiser.state_dict().items()}
+                state.extras |= student.projector.state_dict(prefix="projector.") if student.projector else {}
+                save_checkpoint(run.checkpoint, state)
+                write_json(run.history_file, at.history)
+                if board:
+                    board.log(at.history)
+            saved = time.monotonic() if save else saved
+            if stop:
+                raise KeyboardInterrupt
+            last = f", loss {at.history[-1]['loss']:.3f}" if at.history else ""
+            reporter.advance("Training", at.progress, 1, f"step {at.step:,}{last}")
+
+        if group.is_main:
+            _finish(run, plan, state, dataset, reporter)
+
+
+class Step:
+    """From the host's crop parameters to new weights, with no wait for the device.
+
+    If `graphed`, it is one CUDA graph for each size of crop, and the images must stay on the device.
+    """
+
+    def __init__(
+        self,
+        student: nn.Module,
+        loss: Loss,
+        optimiser: Optimiser,
+        device: torch.device,
+        bfloat16: bool,
+        teacher: Teacher | None = None,
+        graphed: bool = False,
+    ) -> None:
+        self.student, self.loss, self.optimiser, self.teacher = student, loss.to(device), optimiser, teacher
+        self.device, self.bfloat16, self.graphed = device, bfloat16, graphed
+        self._shapes: list[torch.Size] = []
+
+    def __call__(self, tensors: dict[str, Tensor], crops: Crops) -> Tensor:
+        """The loss, still on the device."""
+        if self.graphed:
+            if (shapes := [values.shape for values in crops.values()]) != self._shapes:
+                self._shapes, self._graph = (
+                    shapes,
+                    CudaGraph(partial(self.run, tensors), torch.cuda.Stream(self.device)),
+                )
+            return self._graph(crops).clone()
+        if self.device.type == "cuda":
+            return self.run(tensors, {k: v.pin_memory().to(self.device, non_blocking=True) for k, v in crops.items()})
+        return self.run(tensors, {name: values.to(self.device) for name, values in crops.items()})
+
+    def run(self, tensors: dict[str, Tensor], crops: Crops) -> Tensor:
+        pixels, labels, features, soft_targets = assemble(
+            tensors, crops, torch.bfloat16 if self.bfloat16 else torch.float32
+        )
+        with autocast(self.device, self.bfloat16):
+            logits, projected = self.student(pixels, features)
+            soft_targets, feature_loss = self.teacher.teach(pixels, projected) if self.teacher else (soft_targets, 0.0)
+        loss = self.loss(logits, labels, soft_targets) + self.loss.config.features * feature_loss
+        loss.backward()
+        self.optimiser.step()
+        return loss.detach()
+
+
+def _load_images(
+    group: Group,
+    run: Run,
+    plan: Plan,
+    inputs: dict[str, Path],
+    dataset: Dataset,
+    state: State,
+    teacher: Teacher | None,
+    end: float,
+    stack: ExitStack,
+    reporter: Reporter,
+) -> PatchCache:
+    """The training images and unlabelled photos, with a frozen backbone's features and a cached teacher's targets."""
+    labelled, photos = dataset.digests, run.cache / "photos.h5"
+    if "unlabelled" in inputs and group.is_main:
+        write_with_unlabelled(dataset, inputs["unlabelled"], photos, reporter)
+    if group.broadcast(photos.exists()):
+        dataset = stack.enter_context(closing(Dataset(photos)))
+        state.trained_on = np.union1d(state.trained_on, dataset.digests)
+    indices = dataset.indices("train")
+    mappers: dict[str, Mapper] = {"soft_targets": (teacher, 2)} if teacher and plan.teacher == "cached" else {}
+    if state.network.backbone and not plan.finetune:
+        mappers["features"] = (state.network.backbone, 1)
+    if not mappers:
+        return PatchCache(dataset, indices, group.device)
+    # Labelled images come first, in an order that makes any first part a fair sample.
+    digests = dataset.digests[indices]
+    indices = indices[np.lexsort((digests, ~np.isin(digests, labelled)))]
+    if group.is_main:
+        now, is_settled = time.monotonic(), state.at.step and (run.cache / INDEX).exists()
+        deadline = -math.inf if is_settled else now + CACHING_SHARE * (end - now)
+        write_layers(run.cache, mappers, dataset, indices, group.device, deadline, reporter)
+    group.barrier()
+    layers, done = open_layers(run.cache)
+    if done < len(indices):
+        reporter.note(f"The time allows {done:,} of the {len(indices):,} images. Give more --time to use them all.")
+    return PatchCache(dataset, indices[:done], group.device, layers)
+
+
+def _validate(group: Group, state: State, dataset: Dataset, reporter: Reporter) -> dict[str, float]:
+    indices = dataset.indices("val")
+    if not dataset.class_pixels[indices].any():
+        return {}
+    indices = indices[np.argsort(dataset.digests[indices])][:VALIDATION_IMAGES]
+    group.broadcast_buffers(state.network)
+    predict = model_predictor(Labeler(TorchRuntime(state.network, state.card)), dataset)
+    result = score(dataset, indices[group.rank :: group.size], predict, state.trained_on)
+    summary = replace(result.scores, confusion=group.all_reduce_sum(result.scores.confusion)).summary()
+    seen = int(group.all_reduce_sum(np.array([result.seen]))[0])
+    reporter.note(
+        f"Validation at step {state.at.step:,}, on {len(indices)} images: "
+        f"PA {percent(summary['pa'])}, CA {percent(summary['ca'])}, mIoU {percent(summary['miou'])}"
+        + (f". Its start or teacher has trained on {seen} of them, so these are too high." if seen else "")
+    )
+    return {key: summary[key] for key in ("pa", "ca", "miou", "pixels")}
+
+
+def _finish(run: Run, plan: Plan, state: State, dataset: Dataset, reporter: Reporter) -> None:
+    ranges = calibrate(state.network, dataset.sample_views(CALIBRATION_PIXELS)) if plan.int8 else {}
+    card = replace(state.card, training=state.card.training | {"steps": state.at.step}, ranges=ranges)
+    card = with_digest(card, state.network)
+    save_model(run.weights, state.network, card, state.trained_on)
+    try:
+        write_bytes(run.graph, export_onnx(state.network, card))
+    except Exception as error:  # whatever the exporter makes of a backbone, the model is there
+        reporter.note(f"The model is saved, but its export to ONNX failed: {error}")

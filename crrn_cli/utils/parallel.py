@@ -1,5 +1,6 @@
 """Work spread over threads. Codecs, OpenCV and ONNX Runtime all release the GIL."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +13,7 @@ R = TypeVar("R")
 
 CORES = cv2.getNumberOfCPUs()  # unlike os.cpu_count, this respects a container's limits
 WORKERS = min(CORES, 8)  # each holds a whole image
+UNDER_TORCHRUN = "TORCHELASTIC_RUN_ID" in os.environ
 
 
 def thread_map(function: Callable[[T], R], items: Iterable[T], workers: int = WORKERS) -> Iterator[R]:

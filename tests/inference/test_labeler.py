@@ -15,10 +15,9 @@ from crrn_cli.inference import runtime, upsample
 from crrn_cli.inference.labeler import confidence
 from crrn_cli.inference.torch_runtime import TorchRuntime
 from crrn_cli.inference.upsample import upsample_argmax
-from crrn_cli.model.config import PRESETS
 from crrn_cli.sizing import Sizing
 from crrn_cli.utils.parallel import thread_map
-from tests.model.test_network import card_of
+from tests.model.test_network import NETWORKS, card_of
 from tests.support import NAMES, PAINT, save, scene
 
 
@@ -70,7 +69,7 @@ def test_other_input_is_refused(wrong):
 class ByColour:
     """A runtime that answers from colours alone, and wrongly along the edges of what it is shown."""
 
-    card = replace(card_of(PRESETS["fast"]), sizing=Sizing(128, 128, "tiles"), log_prior=(-0.1, -0.1, -3.0))
+    card = replace(card_of(NETWORKS["fast"]), sizing=Sizing(128, 128, "tiles"), log_prior=(-0.1, -0.1, -3.0))
 
     def __call__(self, image):
         cells = cv2.resize(image, None, fx=1 / 8, fy=1 / 8, interpolation=cv2.INTER_AREA)

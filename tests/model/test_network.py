@@ -13,27 +13,29 @@ from crrn_cli.artifacts.weights import build_network, transfer
 from crrn_cli.classes import ClassTable
 from crrn_cli.inference.runtime import OnnxRuntime
 from crrn_cli.inference.torch_runtime import TorchRuntime
-from crrn_cli.model.config import PRESETS, Architecture
+from crrn_cli.model.config import Architecture
 from crrn_cli.model.layers import ConvNorm
 from crrn_cli.model.network import Network
 from crrn_cli.sizing import Sizing
+from crrn_cli.training.presets import PRESETS
 from crrn_cli.utils.files import write_bytes
 from tests.support import NAMES, scene
 
-DESIGNS = PRESETS | {
-    "no recurrence": replace(PRESETS["fast"], recurrent=False),
-    "subpixels": replace(PRESETS["fast"], subpixels=2),
-    "convolutional backbone": replace(PRESETS["accurate"], backbone="resnet18"),
+NETWORKS = {name: preset.network for name, preset in PRESETS.items()}
+CONFIGS = NETWORKS | {
+    "no recurrence": replace(NETWORKS["fast"], recurrent=False),
+    "subpixels": replace(NETWORKS["fast"], subpixels=2),
+    "convolutional backbone": replace(NETWORKS["accurate"], backbone="resnet18"),
 }
 
 
-def card_of(design, names=NAMES, size=(64, 96)):
-    return Card(design, ClassTable.from_names(names), Sizing(*size), (0.0,) * len(names), "scenes")
+def card_of(config, names=NAMES, size=(64, 96)):
+    return Card(config, ClassTable.from_names(names), Sizing(*size), (0.0,) * len(names), "scenes")
 
 
-@pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.parametrize("name", CONFIGS)
 def test_every_parameter_learns(name):
-    network = build_network(card_of(DESIGNS[name]))
+    network = build_network(card_of(CONFIGS[name]))
     for parameter in network.parameters():
         parameter.data += 0.01 * (parameter == 0)  # ResNets start their branches switched off
     logits = network(torch.rand(2, 3, 64, 96) * 255)
@@ -43,9 +45,9 @@ def test_every_parameter_learns(name):
     assert [name for name, p in network.named_parameters() if p.grad is None or not p.grad.any()] == []
 
 
-@pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.parametrize("name", CONFIGS)
 def test_the_exported_graph_agrees_at_several_sizes(name, tmp_path):
-    card = card_of(DESIGNS[name])
+    card = card_of(CONFIGS[name])
     network = build_network(card)
     for _ in range(20 if name == "fast" else 1):
         network(torch.rand(2, 3, 64, 96) * 255)  # batch statistics that differ from their start
@@ -65,7 +67,7 @@ def test_eight_bits_change_few_pixels(trained, crrn):
         sum(node.op_type == "QLinearConv" for node in onnx.load(name).graph.node)
         for name in ("int8.onnx", "float32.onnx")
     ]
-    assert counts == [sum(isinstance(each, ConvNorm) for each in build_network(card_of(PRESETS["fast"])).modules()), 0]
+    assert counts == [sum(isinstance(each, ConvNorm) for each in build_network(card_of(NETWORKS["fast"])).modules()), 0]
     shutil.copy(trained / "model.safetensors", "alone.safetensors")
     rgb = scene(300)[0]
     int8, float32, again = (Labeler(name).label(rgb) for name in ("int8.onnx", "float32.onnx", "alone.safetensors"))
@@ -99,7 +101,7 @@ def test_only_recurrence_carries_far_context(recurrent, solves):
 
 @pytest.mark.parametrize(("name", "step"), [("fast", 1), ("subpixels", 2)])
 def test_a_head_is_carried_over_by_class_name(name, step):
-    old_card, new_card = card_of(PRESETS["fast"]), card_of(DESIGNS[name], ["boat", "Car", "sky"])
+    old_card, new_card = card_of(NETWORKS["fast"]), card_of(CONFIGS[name], ["boat", "Car", "sky"])
     old, new = build_network(old_card).eval(), build_network(new_card).eval()
     transfer(old, old_card, new, new_card)
     pixels = torch.rand(1, 3, 64, 96) * 255
@@ -107,7 +109,7 @@ def test_a_head_is_carried_over_by_class_name(name, step):
 
 
 def test_a_backbone_is_carried_over_to_another_size():
-    old_card, new_card = card_of(PRESETS["accurate"]), card_of(PRESETS["accurate"], size=(128, 64))
+    old_card, new_card = card_of(NETWORKS["accurate"]), card_of(NETWORKS["accurate"], size=(128, 64))
     old, new = build_network(old_card), build_network(new_card)
     old.backbone.model.model.pos_embed.data.fill_(3)
     transfer(old, old_card, new, new_card)

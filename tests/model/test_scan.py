@@ -8,7 +8,7 @@ from crrn_cli.model.config import Architecture
 from crrn_cli.model.scan import Scan
 
 SMALL = Architecture(hidden=16)
-DESIGNS = {
+CONFIGS = {
     "fast": SMALL,
     "paper": replace(SMALL, residual="conv", merge="sum"),
     "dag-rnn": replace(SMALL, residual="none"),
@@ -18,10 +18,10 @@ DESIGNS = {
 
 
 @pytest.mark.parametrize("grid", [(4, 4), (2, 5), (5, 3), (1, 6), (1, 1)])
-@pytest.mark.parametrize("design", DESIGNS)
-def test_the_wavefront_equals_a_block_by_block_loop(design, grid):
+@pytest.mark.parametrize("config", CONFIGS)
+def test_the_wavefront_equals_a_block_by_block_loop(config, grid):
     torch.manual_seed(0)
-    scan = Scan(5, DESIGNS[design])
+    scan = Scan(5, CONFIGS[config])
     x = torch.randn(3, 5, *grid, requires_grad=True)
     fast, literal = scan(x, grid), literal_scan(scan, x)
     torch.testing.assert_close(fast, literal)
@@ -51,5 +51,5 @@ def test_each_direction_sees_exactly_its_quadrant(direction, rows, columns):
 
 
 def test_a_result_does_not_depend_on_its_batch():
-    scan, x = Scan(5, DESIGNS["paper"]).train(), torch.randn(4, 5, 3, 3)
+    scan, x = Scan(5, CONFIGS["paper"]).train(), torch.randn(4, 5, 3, 3)
     torch.testing.assert_close(scan(x, (3, 3))[:1], scan(x[:1], (3, 3)))

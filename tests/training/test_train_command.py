@@ -1,9 +1,8 @@
 import json
+import os
 import shutil
-import signal
 import subprocess
 import sys
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +14,10 @@ import torch
 import crrn_cli
 from crrn_cli import Labeler
 from crrn_cli.artifacts.card import read_card, read_trained_on
+from crrn_cli.artifacts.run import Run
 from crrn_cli.artifacts.weights import load_model
 from crrn_cli.data.dataset import Dataset
-from crrn_cli.training import finetuning
-from crrn_cli.training.run import Run
-from crrn_cli.training.settings import Settings, settled
-from crrn_cli.training.step import Step
-from tests.support import mask_folder, save, scene, write
+from tests.support import ROOT, mask_folder, save, scene, start, write
 
 
 def card(run):
@@ -47,6 +43,7 @@ def test_bare_commands_chain(crrn):
         "history.json",
         "model.onnx",
         "model.safetensors",
+        "plan.json",
         "settings.json",
     ]
 
@@ -84,7 +81,7 @@ def test_a_holdout_is_validated_on_and_not_trained_on(crrn, dataset):
             ["--no-residual", "--sweeps", 1, "--neighbours", 4, "--optimiser", "adamw"],
             {"residual": "none", "sweeps": 1, "neighbours": 4},
         ),
-        (["--no-recurrence", "--float32", "--width", 0.5], {"recurrent": False, "hidden": 32}),
+        (["--no-recurrence", "--float32", "--width", 0.5, "--init", "none"], {"recurrent": False, "hidden": 32}),
     ],
 )
 def test_presets_and_baselines_train_and_score(crrn, dataset, options, expected):
@@ -111,42 +108,14 @@ def test_a_backbone_from_a_file_is_kept_inside_the_model(crrn, dataset, mode):
     assert crrn("eval", "a", "--json").json["pa"] > 0.7
 
 
-@pytest.mark.parametrize(("seconds", "expected"), [(None, False), (600, False), (1800, False), (3600, True)])
-def test_on_a_cpu_only_ample_time_goes_into_finetuning(dataset, monkeypatch, seconds, expected):
-    monkeypatch.setattr(finetuning, "_pass_seconds", lambda *_: 0.15)
-    settings = Settings(str(dataset), "accurate", seconds=seconds)
-    assert finetuning.pays_to_finetune(settings, Dataset(dataset), torch.device("cpu")) == expected
-
-
-@pytest.mark.parametrize(
-    ("options", "rate"),
-    [
-        ({}, 0.0009),
-        ({"init": "none"}, 0.015),
-        ({"init": "builtin", "width": 2}, 0.015),
-        ({"preset": "accurate"}, 0.0075),
-        ({"learning_rate": 0.1}, 0.1),
-    ],
-)
-def test_few_images_change_a_starting_model_gently(dataset, options, rate):
-    assert settled(Settings(str(dataset), **options), Dataset(dataset), False, 1).learning_rate == pytest.approx(rate)
-
-
-def test_a_live_teachers_run_resumes_to_the_same_weights(crrn, dataset, monkeypatch):
+def test_a_live_teachers_run_resumes_to_the_same_weights(crrn, dataset, at_step):
     options = ["--batch-size", 4, "--init", "none", "--steps", 6]
     crrn("train", dataset, "--preset", "accurate", *random_backbone(), *options, "--out", "teacher")
     options += ["--teacher", "teacher", "--live-teacher"]
     crrn("train", dataset, *options, "--out", "whole")
-    run, steps = Step.run, count(1)
-
-    def interrupted(*arguments):
-        if next(steps) == 3:
-            signal.raise_signal(signal.SIGINT)
-        return run(*arguments)
-
-    monkeypatch.setattr(Step, "run", interrupted)
+    at_step(3)
     crrn("train", dataset, *options, "--out", "broken", status=130)
-    assert "extra.optimiser.helper.guess.weight" in safetensors.torch.load_file("broken/checkpoint.safetensors")
+    assert "extra.projector.weight" in safetensors.torch.load_file("broken/checkpoint.safetensors")
     crrn("train", "--resume", "--out", "broken")
     assert Labeler("broken").card.digest == Labeler("whole").card.digest
 
@@ -218,6 +187,41 @@ def test_all_folds_are_trained_and_scored(crrn):
     assert results["mean"]["pa"] == pytest.approx((results["fold 1"]["pa"] + second["pa"]) / 2)
 
 
+def test_folds_that_the_start_has_seen_are_flagged(crrn, at_step):
+    mask_folder("in", range(6))
+    crrn("prepare", write("a.toml", 'folder = "in"\nfolds = 2'))
+    crrn("train", "--fold", 1, "--steps", 1, "--out", "start")
+    at_step(3)
+    stopped = crrn("train", "--all-folds", "--init", "start", "--steps", 2, "--out", "cv", status=130).err
+    assert "has trained on" not in stopped
+    assert "has trained on 3 of these 3" in crrn(*stopped.split("Go on with: crrn ")[1].split()).err
+    results = json.loads(Path("cv/folds.json").read_text())
+    assert [results[f"fold {fold}"]["seen_in_training"] for fold in (1, 2)] == [0, 3]
+
+
+def test_the_library_does_what_the_commands_do(crrn, dataset):
+    options = ["--steps", 3, "--lr", 0.01, "--optimizer", "adamw", "--neighbors", 4, "--no-augment"]
+    crrn("train", dataset, *options, "--out", "a")
+    run = crrn_cli.train(dataset, steps=3, lr=0.01, optimiser="adamw", neighbors=4, augment=False)
+    assert card(run).digest == card("a").digest
+    assert crrn_cli.evaluate(run, dataset) == crrn("eval", "a", "--json").json
+    assert Labeler(crrn_cli.export(run, "a.onnx")).card == card(run)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"stepz": 1}, "stepz"),
+        ({"steps": "many"}, "steps"),
+        ({"time": "5"}, "unit"),
+        ({"backbone_file": "gone"}, "gone"),
+    ],
+)
+def test_the_library_raises_its_own_error(dataset, wrong, message):
+    with pytest.raises(crrn_cli.CrrnError, match=message):
+        crrn_cli.train(dataset, **wrong)
+
+
 def test_a_run_is_never_overwritten(crrn, dataset, trained):
     assert "exists already" in crrn("train", dataset, "--out", trained, status=1).err
     assert "finished already" in crrn("train", "--resume", "--out", trained).err
@@ -225,7 +229,7 @@ def test_a_run_is_never_overwritten(crrn, dataset, trained):
 
 @pytest.mark.parametrize(
     "wrong",
-    [["--time", "5"], ["--time", "1m", "--steps", 5], ["--steps", 0], ["--preset", "best"], ["--unlabelled", "."]],
+    [["--time", "5"], ["--time", "1m", "--steps", 5], ["--steps", 0], ["--preset", "best"], ["--width", 0]],
 )
 def test_wrong_usage_exits_with_2_and_starts_nothing(crrn, dataset, wrong):
     crrn("train", dataset, *wrong, status=2)
@@ -242,59 +246,57 @@ def test_training_and_distilling_on_cuda(crrn, dataset, preset):
 
 
 WATCHED = """
-import pathlib, sys
+import os, pathlib
 from crrn_cli.cli.app import main
-from crrn_cli.training import loop, train
+from crrn_cli.training import loop
 
-run, save = loop.Loop.run, train.save_model
+run, save = loop.Step.run, loop.save_model
 
-def watched_run(self):
-    run(self)
-    weights = sum(float(p.detach().double().sum()) for p in self.state.network.parameters())
-    pathlib.Path(f"rank{self.ranks.rank}").write_text(f"{self.state.step} {weights}")
+def watched_run(self, *arguments):
+    loss = run(self, *arguments)
+    with open("rank" + os.environ["RANK"], "a") as file:
+        print([float(p.detach().double().sum()) for p in self.student.parameters()], file=file)
+    return loss
 
 def watched_save(*arguments):
     with open("writers", "a") as file:
         file.write("x")
     save(*arguments)
 
-loop.Loop.run, train.save_model = watched_run, watched_save
-if __name__ == "__main__":
-    main()
+loop.Step.run, loop.save_model = watched_run, watched_save
+main()
 """
-
-
-@pytest.mark.parametrize(
-    ("launcher", "options"),
-    [
-        ([], ["--processes", "2", "--steps", "12"]),
-        (
-            [
-                "-m",
-                "torch.distributed.run",
-                "--nproc-per-node",
-                "2",
-                "--rdzv-backend",
-                "c10d",
-                "--rdzv-endpoint",
-                "127.0.0.1:0",
-                "--local-addr",
-                "127.0.0.1",
-            ],
-            ["--time", "14s"],
-        ),
-    ],
-    ids=["one option", "torchrun"],
+TORCHRUN = (
+    "torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
 )
-def test_two_processes_stay_in_step(crrn, dataset, launcher, options):
-    write("watched.py", WATCHED)
-    arguments = ["train", str(dataset), "--holdout", "0.4", "--device", "cpu", "--float32", *options]
-    ended = subprocess.run(
-        [sys.executable, *launcher, "watched.py", *arguments], capture_output=True, text=True, timeout=200
-    )
+
+
+def under_torchrun(*arguments):
+    """Train in two processes, and check that they hold the same weights after every step."""
+    command = [sys.executable, "-m", *TORCHRUN.split(), write("watched.py", WATCHED), "train", *arguments]
+    ended = subprocess.run([*map(str, command), "--device", "cpu"], capture_output=True, text=True, timeout=200)
     assert ended.returncode == 0, ended.stderr
     assert Path("rank0").read_text() == Path("rank1").read_text()
     assert Path("writers").read_text() == "x"
-    (run,) = Path("runs").iterdir()
-    scores, last = in_float32(run, dataset), Run(run).history()[-1]
+
+
+def test_two_processes_on_the_clock_stay_in_step_and_validate_each_image_once(dataset):
+    under_torchrun(dataset, "--holdout", 0.4, "--time", "14s", "--out", "a")
+    scores, last = in_float32("a", dataset), Run(Path("a")).history()[-1]
     assert (last["pixels"], last["pa"]) == (scores["pixels"], pytest.approx(scores["pa"], abs=1e-3))
+
+
+def test_one_option_does_what_torchrun_does_with_a_live_teacher(crrn, dataset):
+    crrn("train", dataset, "--preset", "accurate", *random_backbone(), "--steps", 1, "--out", "teacher")
+    options = [dataset, "--teacher", "teacher", "--live-teacher", "--steps", 3, "--batch-size", 2]
+    under_torchrun(*options, "--out", "a")
+    Path("a space").mkdir()
+    environment = {"TMPDIR": str(Path("a space").resolve())}
+    two_threads = "import cv2; cv2.getNumberOfCPUs = lambda: 2"  # one thread for each process, as under torchrun
+    environment["PYTHONPATH"] = os.pathsep.join(
+        [str(write("site/sitecustomize.py", two_threads).parent.resolve()), str(ROOT)]
+    )
+    process = start("train", *options, "--processes", 2, "--device", "cpu", "--out", "b", env=environment)
+    told = process.communicate(timeout=200)[1]
+    assert process.returncode == 0, told
+    assert card("a").digest == card("b").digest

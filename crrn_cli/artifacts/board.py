@@ -1,6 +1,7 @@
 """A run's history as TensorBoard events."""
 
 from pathlib import Path
+from typing import Any
 
 from crrn_cli.errors import CrrnError
 
@@ -15,7 +16,7 @@ class Board:
             ) from None
         self._writer, self._step = SummaryWriter(str(folder / "tensorboard")), step
 
-    def log(self, history: list[dict[str, float]]) -> None:
+    def log(self, history: list[dict[str, Any]]) -> None:
         """Write the records that are new."""
         for row in history:
             for key in ("loss", "rate", "pa", "ca", "miou") if row["step"] > self._step else ():

@@ -5,7 +5,6 @@ colours change. The device then makes the whole batch with one gather, and never
 """
 
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,34 +14,12 @@ from torch import Tensor
 
 from crrn_cli.classes import VOID
 from crrn_cli.data.patches import PATCH
-from crrn_cli.limits import MAX_WORKING_SIDE
 from crrn_cli.sizing import Sizing, whole_blocks
-from crrn_cli.training.pool import Layout, Pool
+from crrn_cli.training.cache import Layout, PatchCache
+from crrn_cli.training.plan import Augmentation
 
-Draw = dict[str, Tensor]
+Crops = dict[str, Tensor]  # the parameters of a batch's crops
 
-
-@dataclass(frozen=True)
-class Augmentation:
-    """Zoom, colour and mixing grow as images repeat: a short run has too little time to learn from them."""
-
-    crop: int = 256  # the longest side that a crop sees, in working pixels
-    zoom: float = 0.4  # the scale varies by up to this, in logarithms
-    colour: float = 0.4
-    mixing: float = 0.5  # the share of crops that get a box of another crop
-    mixing_from: float = 150  # epochs
-    flip: bool = True
-    # (progress, resolution): small pictures make the early steps cheap.
-    resolutions: tuple[tuple[float, float], ...] = ((0.0, 0.5), (0.3, 0.67), (0.6, 1.0))
-    rare_share: float = 0.15  # images with a class in under this share of the images are drawn more often
-
-
-NO_AUGMENTATION = Augmentation(MAX_WORKING_SIDE, 0, 0, 0, 0, False, ((0, 1),), 0)
-CONTINUING = Augmentation(resolutions=((0, 1),))  # a network that has learned gains nothing from small pictures
-FINETUNING = replace(CONTINUING, crop=MAX_WORKING_SIDE)  # a backbone that runs sees whole images only
-LIVE_TEACHING = replace(FINETUNING, mixing_from=0)
-FROZEN = replace(CONTINUING, mixing_from=0)
-FIRST_STRENGTH, FULL_STRENGTH_EPOCH = 0.4, 50
 SMALLEST_CROP = 64  # a single block would have nothing to scan
 
 
@@ -50,7 +27,7 @@ class Batch(NamedTuple):
     pixels: Tensor  # (batch, 3, H, W), about 0 to 255
     labels: Tensor  # uint8 (batch, H, W)
     features: Tensor | None  # (batch, channels, H / 16, W / 16)
-    teacher: Tensor | None  # probabilities (batch, classes, H / 8, W / 8)
+    soft_targets: Tensor | None  # probabilities (batch, classes, H / 8, W / 8)
 
 
 class Sampler:
@@ -58,30 +35,30 @@ class Sampler:
 
     def __init__(
         self,
-        pool: Pool,
+        cache: PatchCache,
         sizing: Sizing,
         augmentation: Augmentation,
         batch: int,
         seed: int,
         rank: int = 0,
-        ranks: int = 1,
+        processes: int = 1,
     ) -> None:
-        self.pool, self.sizing, self.augmentation = pool, sizing, augmentation
-        self.batch, self.seed, self.rank, self.ranks = batch, seed, rank, ranks
+        self.cache, self.sizing, self.augmentation = cache, sizing, augmentation
+        self.batch, self.seed, self.rank, self.processes = batch, seed, rank, processes
         self._view = np.clip(sizing.size, SMALLEST_CROP, augmentation.crop)
-        self._views = sizing.views(pool.sizes)
-        present = pool.class_pixels > 0
+        self._views = sizing.views(cache.sizes)
+        present = cache.class_pixels > 0
         boost = np.sqrt(augmentation.rare_share / present.mean(0).clip(1e-9)).clip(1, 5)
         self.repeats = (present * boost).max(1).clip(1)
         self._epoch = lru_cache(4)(self._shuffle)
         self._reader = ThreadPoolExecutor(1)
-        self._ahead: dict[tuple[int, float], Future[tuple[dict[str, Tensor], Draw]]] = {}
+        self._ahead: dict[tuple[int, float], Future[tuple[dict[str, Tensor], Crops]]] = {}
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         """Evenly spaced picks along a shuffled line, so with equal repeats each image comes once."""
         random = np.random.default_rng([self.seed, 0, epoch])
-        order = random.permutation(len(self.pool))
-        weights = self.repeats * (self.pool.sizes.prod(1) if self.sizing.mode == "tiles" else 1)
+        order = random.permutation(len(self.cache))
+        weights = self.repeats * (self.cache.sizes.prod(1) if self.sizing.mode == "tiles" else 1)
         ends = weights[order].cumsum()
         picks = np.searchsorted(ends, (np.arange(len(order)) + random.random()) * ends[-1] / len(order))
         return random.permutation(order[picks.clip(max=len(order) - 1)])
@@ -89,35 +66,35 @@ class Sampler:
     def resolution(self, progress: float) -> float:
         return [value for start, value in self.augmentation.resolutions if progress >= start][-1]
 
-    def next(self, step: int, progress: float) -> tuple[dict[str, Tensor], Draw]:
+    def next(self, step: int, progress: float) -> tuple[dict[str, Tensor], Crops]:
         """Like `draw`. While a streamed batch is in use, a thread reads the one after it."""
         resolution = self.resolution(progress)
-        if self.pool.is_resident:
+        if self.cache.is_resident:
             return self.draw(step, resolution)
         ready = self._ahead.pop((step, resolution), None) or self._reader.submit(self.draw, step, resolution)
         self._ahead = {(step + 1, resolution): self._reader.submit(self.draw, step + 1, resolution)}
         return ready.result()
 
-    def draw(self, step: int, resolution: float) -> tuple[dict[str, Tensor], Draw]:
+    def draw(self, step: int, resolution: float) -> tuple[dict[str, Tensor], Crops]:
         """The tensors to read from, and the host's part of the batch."""
-        settings, count = self.augmentation, self.batch
+        config, count = self.augmentation, self.batch
         random = np.random.default_rng([self.seed, 1, step, self.rank])
-        positions = (step * self.ranks + self.rank) * count + np.arange(count)
-        images = np.array([self._epoch(at // len(self.pool))[at % len(self.pool)] for at in positions])
-        sizes = self.pool.sizes[images]
+        positions = (step * self.processes + self.rank) * count + np.arange(count)
+        images = np.array([self._epoch(at // len(self.cache))[at % len(self.cache)] for at in positions])
+        sizes = self.cache.sizes[images]
         crop = [whole_blocks(max(side * resolution, SMALLEST_CROP)) for side in self._view]
-        epoch = step * self.ranks * count / self._views
-        strength = np.interp(epoch, (0, FULL_STRENGTH_EPOCH), (FIRST_STRENGTH, 1))
-        extents = np.exp(random.uniform(-1, 1, (count, 1)) * settings.zoom * strength) * crop
+        epoch = step * self.processes * count / self._views
+        strength = np.interp(epoch, (0, config.full_strength_epoch), (config.first_strength, 1))
+        extents = np.exp(random.uniform(-1, 1, (count, 1)) * config.zoom * strength) * crop
         extents *= np.sqrt(self._view.prod() / np.prod(crop))
         if self.sizing.mode == "stretch":
             extents *= sizes / self.sizing.size
         starts = _placed(random, (count, 2)) * (sizes - extents)
-        flipped = settings.flip & (random.random((count, 1)) < 0.5)
-        tensors, layout = self.pool.fetch(images, starts, starts + extents)
+        flipped = config.flip & (random.random((count, 1)) < 0.5)
+        tensors, layout = self.cache.fetch(images, starts, starts + extents)
 
-        draw = {}
-        for name, cells in self.pool.cells.items():
+        crops = {}
+        for name, cells in self.cache.cells.items():
             for axis, key in enumerate(("rows", "columns")):
                 length = crop[axis] * cells // PATCH
                 along = (np.arange(length) + 0.5) / length
@@ -125,17 +102,17 @@ class Sampler:
                 at = (starts[:, [axis]] + along * extents[:, [axis]]) * cells / PATCH  # (count, length), in cells
                 last = sizes[:, [axis]] * cells // PATCH - 1
                 if name == "pixels":
-                    draw[f"outside {key}"] = ((at < 0) | (at >= last + 1)).astype(np.uint8) * np.uint8(VOID)
+                    crops[f"outside {key}"] = ((at < 0) | (at >= last + 1)).astype(np.uint8) * np.uint8(VOID)
                     taps = np.floor(at)
                 else:
                     below = np.floor(at - 0.5)
-                    draw[f"{name} {key} weight"] = (at - 0.5 - below).astype(np.float32)
+                    crops[f"{name} {key} weight"] = (at - 0.5 - below).astype(np.float32)
                     taps = np.stack([below, below + 1])
-                draw[f"{name} {key}"] = _offsets(taps.clip(0, last).astype(np.int64), axis, cells, layout)
-        draw |= _colours(random, count, settings.colour * strength)
-        if settings.mixing and epoch >= settings.mixing_from:
-            draw |= _boxes(random, count, crop, settings.mixing)
-        return tensors, {name: torch.from_numpy(values) for name, values in draw.items()}
+                crops[f"{name} {key}"] = _offsets(taps.clip(0, last).astype(np.int64), axis, cells, layout)
+        crops |= _colours(random, count, config.colour * strength)
+        if config.cutmix and epoch >= config.cutmix_epoch:
+            crops |= _boxes(random, count, crop, config.cutmix)
+        return tensors, {name: torch.from_numpy(values) for name, values in crops.items()}
 
 
 def _colours(random: np.random.Generator, count: int, amount: float) -> dict[str, np.ndarray]:
@@ -148,7 +125,7 @@ def _colours(random: np.random.Generator, count: int, amount: float) -> dict[str
 
 
 def _boxes(random: np.random.Generator, count: int, crop: list[int], share: float) -> dict[str, np.ndarray]:
-    """CutMix (Yun et al., 2019), in whole blocks of the dataset so that every layer is cut at the same place."""
+    """CutMix (Yun et al., 2019), in whole patches of the dataset so that every layer is cut at the same place."""
     boxes, chosen = {}, random.random((count, 1)) < share
     for key, side in zip(("rows", "columns"), crop, strict=True):
         along = (np.arange(side // PATCH) + 0.5) * PATCH / side
@@ -164,39 +141,41 @@ def _placed(random: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
 
 
 def _offsets(taps: np.ndarray, axis: int, cells: int, layout: Layout) -> np.ndarray:
-    """A cell's place in a tensor of blocks is its row's offset plus its column's."""
-    block, within = np.divmod(taps, cells)
+    """A cell's place in a tensor of patches is its row's offset plus its column's."""
+    patch, within = np.divmod(taps, cells)
     if axis:
-        return block * cells**2 + within
-    return (layout.first_patches[:, None] + block * layout.columns[:, None]) * cells**2 + within * cells
+        return patch * cells**2 + within
+    return (layout.first_patches[:, None] + patch * layout.columns[:, None]) * cells**2 + within * cells
 
 
-def _mixed(values: Tensor, draw: Draw) -> Tensor:
+def _cutmix(values: Tensor, crops: Crops) -> Tensor:
     """Fill each crop's box from the crop before it. `values` is (batch, H, W, ...), at any stride."""
-    if "box rows" not in draw:
+    if "box rows" not in crops:
         return values
-    box = draw["box rows"][:, :, None, None, None] & draw["box columns"][:, None, None, :, None]
-    blocks = values.view(len(box), box.shape[1], values.shape[1] // box.shape[1], box.shape[3], -1)
-    return torch.where(box, blocks.roll(1, 0), blocks).view(values.shape)
+    box = crops["box rows"][:, :, None, None, None] & crops["box columns"][:, None, None, :, None]
+    patches = values.view(len(box), box.shape[1], values.shape[1] // box.shape[1], box.shape[3], -1)
+    return torch.where(box, patches.roll(1, 0), patches).view(values.shape)
 
 
-def _interpolate(blocks: Tensor, draw: Draw, name: str) -> Tensor:
-    rows, columns = draw[f"{name} rows"], draw[f"{name} columns"]  # (2, batch, length)
+def _interpolate(patches: Tensor, crops: Crops, name: str) -> Tensor:
+    rows, columns = crops[f"{name} rows"], crops[f"{name} columns"]  # (2, batch, length)
     index = rows[:, None, :, :, None] + columns[None, :, :, None, :]  # (2, 2, batch, H, W)
-    corners = blocks.flatten(0, 2).index_select(0, index.flatten()).unflatten(0, index.shape)
-    across = torch.lerp(corners[0], corners[1], draw[f"{name} rows weight"][:, :, None, None].to(blocks.dtype))
-    values = torch.lerp(across[0], across[1], draw[f"{name} columns weight"][:, None, :, None].to(blocks.dtype))
-    return _mixed(values, draw).float().permute(0, 3, 1, 2)
+    corners = patches.flatten(0, 2).index_select(0, index.flatten()).unflatten(0, index.shape)
+    across = torch.lerp(corners[0], corners[1], crops[f"{name} rows weight"][:, :, None, None].to(patches.dtype))
+    values = torch.lerp(across[0], across[1], crops[f"{name} columns weight"][:, None, :, None].to(patches.dtype))
+    return _cutmix(values, crops).float().permute(0, 3, 1, 2)
 
 
-def assemble(tensors: dict[str, Tensor], draw: Draw, dtype: torch.dtype = torch.float32) -> Batch:
+def assemble(tensors: dict[str, Tensor], crops: Crops, dtype: torch.dtype = torch.float32) -> Batch:
     """The device's part of the batch."""
-    index = draw["pixels rows"][:, :, None] + draw["pixels columns"][:, None, :]  # (batch, H, W)
+    index = crops["pixels rows"][:, :, None] + crops["pixels columns"][:, None, :]  # (batch, H, W)
     # Red, green, blue and label move together as one int32.
     packed = tensors["pixels"].view(torch.int32).flatten().index_select(0, index.flatten())
-    packed = _mixed(packed.view(index.shape), draw).view(torch.uint8).view(*index.shape, 4)
-    labels = packed[..., 3] | _mixed(draw["outside rows"][:, :, None] | draw["outside columns"][:, None, :], draw)
+    packed = _cutmix(packed.view(index.shape), crops).view(torch.uint8).view(*index.shape, 4)
+    labels = packed[..., 3] | _cutmix(crops["outside rows"][:, :, None] | crops["outside columns"][:, None, :], crops)
     # A 4×3 matrix tints the pixels and drops the label, faster than slicing alone would.
-    rgb = torch.bmm(packed.flatten(1, 2).to(dtype), draw["colours"].to(dtype)).add_(draw["bias"].to(dtype))
-    extras = (_interpolate(tensors[name], draw, name) if name in tensors else None for name in ("features", "teacher"))
+    rgb = torch.bmm(packed.flatten(1, 2).to(dtype), crops["colours"].to(dtype)).add_(crops["bias"].to(dtype))
+    extras = (
+        _interpolate(tensors[name], crops, name) if name in tensors else None for name in ("features", "soft_targets")
+    )
     return Batch(rgb.view(*index.shape, 3).permute(0, 3, 1, 2), labels, *extras)

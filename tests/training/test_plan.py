@@ -1,0 +1,115 @@
+import json
+from dataclasses import MISSING, asdict, fields, is_dataclass, replace
+from pathlib import Path
+
+import msgspec
+import pytest
+import torch
+
+import crrn_cli
+from crrn_cli.artifacts.card import read_card
+from crrn_cli.artifacts.locate import BUILTIN
+from crrn_cli.artifacts.weights import build_network, load_model, transfer
+from crrn_cli.sizing import Sizing
+from crrn_cli.training.optimiser import group_of
+from crrn_cli.training.plan import Facts, Plan, describe, make_plan
+from crrn_cli.training.presets import PRESETS, Options
+from crrn_cli.utils.devices import Hardware
+from tests.model.test_network import NETWORKS, card_of
+
+FACTS = Facts(classes=3, sizing=Sizing(256, 256), images=40, views=40)
+CPU, GPU = Hardware("cpu", False, 2, 1), Hardware("cuda", True, 8, 1)
+START = read_card(BUILTIN)
+
+
+def plan_of(preset="fast", start=None, hardware=CPU, facts=FACTS, **options):
+    return make_plan(PRESETS[preset], Options(preset, **options), facts, start, hardware)
+
+
+def changes(before, after):
+    return {field.name for field in fields(before) if getattr(before, field.name) != getattr(after, field.name)}
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_plan_is_complete_and_survives_json(preset):
+    plan = plan_of(preset)
+    assert "null" not in json.dumps(asdict(plan))
+    assert msgspec.json.decode(json.dumps(asdict(plan)), type=Plan) == plan
+    parts = [
+        plan,
+        *(each for each in vars(plan).values() if is_dataclass(each) and each not in (plan.network, plan.sizing)),
+    ]
+    assert all(field.default is MISSING for part in parts for field in fields(part))
+
+
+@pytest.mark.parametrize("preset", ["fast", "paper"])
+def test_a_copy_of_a_preset_trains_the_same_weights(dataset, monkeypatch, preset):
+    monkeypatch.setitem(PRESETS, "copy", PRESETS[preset])
+    runs = [crrn_cli.train(dataset, preset=name, steps=1, batch_size=2) for name in (preset, "copy")]
+    original, copy = (json.loads(Path(run, "plan.json").read_text()) for run in runs)
+    assert copy == original | {"preset": "copy", "crrn": crrn_cli.__version__, "torch": torch.__version__}
+    assert len({read_card(run / "model.safetensors").digest for run in runs}) == 1
+
+
+def test_one_option_does_one_thing():
+    plain = plan_of(start=START, hardware=GPU)
+    assert changes(plain, plan_of(start=START, hardware=GPU, float32=True)) == {"bfloat16"}
+    assert changes(plain, plan_of(start=START, hardware=GPU, width=1.01)) == set()
+    assert plan_of(start=START, hardware=GPU, class_balance=0) == replace(
+        plain, loss=replace(plain.loss, class_balance=0)
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "copied", "fresh"),
+    [
+        ({"start": START}, 0.0009, 0.015),
+        ({"start": START, "learning_rate": 0.004}, 0.004, 0.015),
+        ({}, 0.015, 0.015),
+        ({"start": START, "width": 2}, 0.015, 0.015),
+        ({"preset": "accurate"}, 0.0075, 0.0075),
+    ],
+)
+def test_few_images_change_a_starting_model_gently(options, copied, fresh):
+    rates = plan_of(**options).optimiser.rates
+    assert (rates["copied"], rates["fresh"]) == pytest.approx((copied, fresh))
+
+
+@pytest.mark.parametrize("options", [{"sweeps": 1}, {"width": 1.4}, {"width": 0.5}, {"preset": "accurate"}])
+def test_the_plan_knows_what_a_start_fills_and_the_rest_gets_the_full_rate(options):
+    plan = plan_of(start=START, **options)
+    card = card_of(plan.network)
+    network, source = build_network(card), load_model(BUILTIN)[0]
+    transfer(source, START, network, card)
+    old = dict(source.named_parameters())
+    new = {name: p for name, p in network.named_parameters() if group_of(name, plan.optimiser) in ("copied", "fresh")}
+    assert set(plan.optimiser.copied) == {name for name, p in new.items() if name in old and torch.equal(p, old[name])}
+    filled = sum(int(torch.isin(p, old[name]).sum()) for name, p in new.items() if name in old)
+    assert plan.copied_share == pytest.approx(filled / sum(p.numel() for p in new.values()), abs=0.02)
+    assert f"{plan.copied_share:.0%} of the weights" in "".join(describe(plan, Options()))
+    assert plan.optimiser.rates["fresh"] >= plan_of(options.get("preset", "fast")).optimiser.rates["fresh"]
+
+
+def test_a_start_with_a_backbone_is_fine_tuned_on_a_gpu():
+    assert plan_of(start=card_of(NETWORKS["accurate"]), hardware=GPU).finetune
+
+
+def test_a_start_brings_its_preset(crrn, dataset):
+    crrn("train", dataset, "--preset", "paper", "--steps", 1, "--out", "a")
+    assert "Network: paper" in crrn("train", dataset, "--init", "a", "--steps", 1).err
+    assert "nothing in it fits" in crrn("train", dataset, "--init", "a", "--preset", "fast", status=1).err
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(None, False), (600, False), (3600, True)])
+def test_on_a_cpu_only_ample_time_goes_into_finetuning(seconds, expected):
+    assert plan_of("accurate", seconds=seconds).finetune == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({}, "none"), ({"unlabelled": "photos"}, "cached"), ({"live_teacher": True}, "live"), ({"hardware": GPU}, "live")],
+)
+def test_a_teacher_is_used_where_it_helps(options, expected):
+    plan = plan_of(teacher="model", **options)
+    assert plan.teacher == expected
+    assert ("not used" in describe(plan, Options(teacher="model"))[-1]) == (expected == "none")
