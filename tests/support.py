@@ -2,14 +2,17 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from crrn_cli.data.dataset import Dataset
@@ -68,7 +71,9 @@ def mask_folder(root, seeds=range(4), encode=lambda labels: labels, names=NAMES,
 class Contents:
     names: list
     colours: list
-    labels: dict  # by the image's stem
+    # By the image's stem, or by its whole name where stems repeat
+    labels: dict
+    photos: dict
     splits: dict
     findings: object
 
@@ -76,18 +81,28 @@ class Contents:
         """The labels as class names."""
         return np.array([*self.names, *["void"] * (256 - len(self.names))])[self.labels[str(stem)]]
 
+    @property
+    def told(self):
+        return "\n".join([*self.findings.notes, *self.findings.left_out_lines()])
+
+
+def contents(path, findings=None):
+    with closing(Dataset(Path(path))) as dataset:
+        keys = [Path(name).stem for name in dataset.names]
+        keys = keys if len(set(keys)) == len(keys) else dataset.names
+        return Contents(
+            list(dataset.classes.names),
+            list(dataset.classes.colours),
+            {key: dataset.labels(index) for index, key in enumerate(keys)},
+            {key: dataset.photo(index) for index, key in enumerate(keys)},
+            dict(zip(keys, dataset.splits, strict=True)),
+            findings,
+        )
+
 
 def prepared(folder, **keys):
     result = prepare(make_recipe({"name": "made"} | keys), Path(folder), Path("made.h5"), force=True)
-    with closing(Dataset(Path("made.h5"))) as store:
-        stems = [Path(name).stem for name in store.names]
-        return Contents(
-            list(store.classes.names),
-            list(store.classes.colours),
-            {stem: store.labels(index) for index, stem in enumerate(stems)},
-            dict(zip(stems, store.splits, strict=True)),
-            result.findings,
-        )
+    return contents("made.h5", result.findings)
 
 
 def start(*arguments, env=None, **options):
@@ -96,3 +111,23 @@ def start(*arguments, env=None, **options):
     return subprocess.Popen(
         [sys.executable, "-m", "crrn_cli", *map(str, arguments)], env=os.environ | (env or {}), **options
     )
+
+
+def answers(told):
+    """The commands that a question offers, as arguments for the `crrn` fixture."""
+    assert len(told.splitlines()) <= 25
+    return [shlex.split(line)[1:] for line in told.splitlines() if line.startswith("crrn prepare ")]
+
+
+def tiff(path, values, **options):
+    tifffile.imwrite(write(path, b""), values, **options)
+    return Path(path)
+
+
+def texture(seed, size=(96, 128)):
+    """A photo with detail at every scale, as real ones have."""
+    random = np.random.default_rng(seed)
+    layers = (
+        cv2.resize(random.normal(0, 22, (n, n, 3)), size[::-1], interpolation=cv2.INTER_CUBIC) for n in (4, 9, 20, 45)
+    )
+    return (128 + sum(layers)).clip(0, 255).astype(np.uint8)

@@ -21,7 +21,7 @@ from crrn_cli.data.source import Source
 from crrn_cli.data.words import IMAGE_WORD, MASK_WORD, SPLIT_WORDS, fold, is_role_word, pieces, split_names, words
 from crrn_cli.errors import CrrnError
 
-ROUNDS, KINDS, PARTNERS = 4, 12, 12  # bound the number of patterns that are tried
+ROUNDS, SEEDS, PARTNERS = 4, 12, 8  # bound the number of patterns that are tried
 NOT_LABELS = re.compile(r"segmentationobject|visuali[sz]ation|overlay|(?<![a-z])(viz|flows)(?![a-z])", re.IGNORECASE)
 
 
@@ -222,6 +222,11 @@ class LayoutFinder:
     def _by_kind(self, names: Iterable[str]) -> list[list[str]]:
         return [list(members) for _, members in groupby(sorted(names, key=self._kind), self._kind)]
 
+    def _some_of_each(self, names: Sequence[str], count: int) -> list[str]:
+        """The first that are named like masks and the first that are not, so that many of one sort hide no other."""
+        sorts = ([name for name in names if bool(self._kind(name)[0]) == is_named] for is_named in (True, False))
+        return [name for sort in sorts for name in sort[:count]]
+
     def _partners(self, seed: str) -> list[str]:
         rare = sorted(
             (w for w in self._words[seed] if len(self._files_with[w]) > 1), key=lambda w: (len(self._files_with[w]), w)
@@ -232,8 +237,8 @@ class LayoutFinder:
             return -sum(weights.get(word, 0) for word in self._words[name]), len(name), name
 
         near = {name for word in rare[:2] for name in self._files_with[word][:5000]} - {seed}
-        ranked = sorted(near, key=unlikeness)[:2000]
-        return sorted((name for kind in self._by_kind(ranked) for name in kind[:2]), key=unlikeness)[:PARTNERS]
+        kinds = self._by_kind(sorted(near, key=unlikeness)[:2000])
+        return self._some_of_each(sorted((name for kind in kinds for name in kind[:2]), key=unlikeness), PARTNERS)
 
     def _try(self, files: tuple[str, str], sides: tuple[Side, Side]) -> Layout | None:
         def maskness(index: int) -> float:
@@ -288,8 +293,10 @@ class LayoutFinder:
         for _ in range(ROUNDS):
             seen |= {name for layout in layouts for name in (*layout.pairs, *layout.mask_names)}
             kinds = self._by_kind(name for name in self.names if name not in seen)
-            kinds.sort(key=lambda names: (not self._kind(names[0])[0], -len(names)))
-            seeds = list(dict.fromkeys(name for names in kinds[:KINDS] for name in (names[0], names[len(names) // 2])))
+            kinds.sort(key=len, reverse=True)
+            seeds = self._some_of_each(
+                list({name: 0 for each in kinds for name in (each[0], each[len(each) // 2])}), SEEDS
+            )
             seen |= set(seeds)
             candidates += self._candidates(seeds, tried)
             layouts = _largest(candidates)

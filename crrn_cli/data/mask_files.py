@@ -29,6 +29,7 @@ class Mask:
     palette: np.ndarray | None = None  # (256,) of 0xRRGGBB
     is_lossy: bool = False
     nodata: int | None = None
+    is_layer: bool = False  # 0 is where it is transparent
 
     def as_colours(self, values: np.ndarray) -> np.ndarray:
         """Values from this mask, as the colours that a viewer shows."""
@@ -69,11 +70,10 @@ def _with_alpha(values: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     if painted.all() or not painted.any():
         return values
     paint, lengths = runs(values[painted])
-    colours, under = np.unique(paint), np.unique(runs(values[~painted])[0])
+    colours = np.unique(paint)
     if len(colours) > 16 and np.median(lengths) < 3:
         return painted * np.uint32(WHITE)
-    is_grey_ids = len(colours) > 1 and not (colours % 0x010101).any() and colours[1] < 0x202020
-    if is_grey_ids or (len(under) == 1 and under[0] not in colours):
+    if len(colours) > 1 and not (colours % 0x010101).any() and colours[1] < 0x202020:  # ids, saved as greys
         return values
     return np.where(painted, np.where(values == BLACK, PAINTED_BLACK, values), BLACK).astype(np.uint32)
 
@@ -82,7 +82,7 @@ def _from_rgb(rgb: np.ndarray, alpha: np.ndarray | None, is_lossy: bool) -> Mask
     """Grey saved as RGB counts as grey."""
     if alpha is not None and alpha.min() < alpha.max():
         packed = _with_alpha(pack_colours(rgb), alpha)
-        return Mask(packed, True) if (packed % 0x010101).any() else Mask(packed.astype(np.uint8))
+        return Mask(packed, True, is_layer=True) if (packed % 0x010101).any() else Mask(packed.astype(np.uint8))
     if (rgb[..., 0] == rgb[..., 1]).all() and (rgb[..., 0] == rgb[..., 2]).all():
         return Mask(np.ascontiguousarray(rgb[..., 0]), is_lossy=is_lossy)
     return Mask(pack_colours(rgb), True, is_lossy=is_lossy)
@@ -129,7 +129,9 @@ def _from_tiff(content: "Content", orientation: int, source: object) -> Mask:
         return Mask(mask.values, palette=_padded_palette(content.palette), nodata=mask.nodata)
     values = values * np.uint8(255) if content.bits == 1 else values
     bands = values.shape[2]
-    if values.dtype == np.uint8 and ((bands == 3 and values.max() > 1) or content.is_rgb or alpha is not None):
+    # Three channels are colours too, unless they are binary masks that leave each other room.
+    is_colour = content.is_rgb or (bands == 3 and (np.count_nonzero(values, axis=2) > 1).any() and values.max() > 1)
+    if values.dtype == np.uint8 and (is_colour or alpha is not None):
         return _from_rgb(values[..., :3] if bands > 2 else values[..., :1].repeat(3, 2), alpha, content.is_lossy)
     if bands == 1 or (content.is_rgb and (values == values[..., :1]).all()):
         return _from_numbers(values[..., 0], content.nodata, source, content.is_lossy)

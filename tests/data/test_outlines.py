@@ -6,10 +6,11 @@ import pytest
 from pycocotools import mask as coco_mask
 
 from crrn_cli import CrrnError
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.data.formats import shapes
 from crrn_cli.data.formats.labelme_xml import normalised_names
 from crrn_cli.images import encode_png
-from tests.support import mask_folder, prepared, save, scene, write
+from tests.support import answers, contents, mask_folder, prepared, save, scene, write
 
 SQUARE = [[10, 10], [30, 10], [30, 30], [10, 30]]
 
@@ -170,3 +171,80 @@ def test_damaged_coco_outlines_are_refused(outline):
     write("in/coco.json", coco_document((2, outline)))
     with pytest.raises(CrrnError, match=r"coco\.json"):
         prepared("in")
+
+
+@pytest.mark.parametrize("kind", ["polygon", "rectangle", "circle"])
+def test_a_small_shape_that_was_drawn_first_survives(kind):
+    small = [[20, 20], [24, 24]] if kind != "polygon" else [[18, 18], [24, 18], [24, 24]]
+    labelme(
+        "a",
+        ("defect", kind, small),
+        ("bolt", "polygon", [[5, 5], [15, 5], [15, 15], [5, 15]]),
+        ("part", "polygon", SQUARE),
+    )
+    named = prepared("in").named("a")
+    assert (named[20, 22], named[12, 12], named[7, 7]) == ("defect", "part", "bolt")
+
+
+def test_rotated_boxes_of_x_anylabeling():
+    labelme("a", ("dog", "rotation", SQUARE))
+    assert prepared("in").labels["a"].sum() == 21 * 21
+
+
+@pytest.mark.parametrize("names", [("cat-1", "cat-2", "Cat"), ("cat1", "cat2", "cat"), ("cat_1", "cat_2", "cat_1")])
+def test_numbered_labels_are_asked_about(crrn, names):
+    labelme("a", (names[0], "polygon", SQUARE), (names[1], "rectangle", [[40, 40], [50, 50]]))
+    labelme("bb", (names[2], "polygon", SQUARE), ("dog", "point", [[60, 30]]))
+    merged, apart = answers(crrn("prepare", "in", status=1).err)
+    crrn(*merged)
+    assert contents("data/in.h5").names == ["background", "cat", "dog"]
+    assert (contents("data/in.h5").named("a") == "cat").sum() == 21 * 21 + 11 * 11
+    crrn(*apart)
+    assert len(contents("data/in.h5").names) == 2 + len(set(names))
+
+
+def test_photos_without_a_file_are_named_with_the_option_that_keeps_them(crrn):
+    labelme("a", ("dog", "polygon", SQUARE))
+    save("in/nothing.png", scene(5)[0])
+    told = crrn("prepare", "in").err
+    assert "nothing.png" in told
+    crrn(*answers(told)[0])
+    assert (contents("data/in.h5").named("nothing") == "background").all()
+
+
+def test_an_annotation_does_not_take_another_folders_photo():
+    for name in ("north/a", "south/a", "south/b"):
+        save(f"in/{name}.png", scene(len(name))[0])
+    for name in ("north/a", "north/b"):
+        write(f"in/{name}.json", {"shapes": [{"label": "dog", "points": SQUARE}], "imagePath": name[-1] + ".png"})
+    data = prepared("in")
+    assert Dataset(Path("made.h5")).names == ["north/a.png"]
+    assert "north/b.json" in data.told
+
+
+@pytest.mark.parametrize("has_mask", [True, False])
+def test_brushed_objects_in_xml_are_read_or_void(has_mask):
+    save("in/default/a.png", scene(0)[0])
+    if has_mask:
+        save("in/default/Masks/a_mask_0.png", np.uint8([[0] * 4, [0] * 4, [255, 203, 0, 153]])[scene(0)[1]])
+    box = "<box><xmin>40</xmin><ymin>2</ymin><xmax>50</xmax><ymax>8</ymax></box>"
+    brushed = f"<object><name>car</name><segm>{box}<mask>a_mask_0.png</mask></segm></object>"
+    write("in/default/a.xml", xml_document(brushed, xml_object("post", [[90, 0], [95, 0], [95, 5]])))
+    data = prepared("in")
+    assert not data.findings.left_out["image without labels"]
+    if has_mask:
+        assert ((data.named("a") == "car") == (scene(0)[1] == 2)).all()
+    else:
+        assert (data.named("a") == "void").sum() == 60
+
+
+def test_roboflows_first_category_is_no_class_and_any_file_name_will_do():
+    document = coco_document((2, [[12, 2, 16, 2, 16, 6, 12, 6]]))
+    document["images"][0]["file_name"] = "caf\u00e9.png"
+    document["categories"] = [
+        {"id": 0, "name": "project"},
+        *(c | {"supercategory": "project"} for c in document["categories"]),
+    ]
+    save("in/cafe\u0301.png", scene(0)[0])
+    write("in/panoptic_as_instances.json", document)
+    assert prepared("in").names == ["background", "early", "late"]

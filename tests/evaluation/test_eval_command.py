@@ -2,11 +2,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from crrn_cli import Labeler
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.evaluation.evaluate import model_predictor, score
-from tests.support import mask_folder
+from tests.support import mask_folder, save, scene
 
 
 def test_the_scores_are_those_of_the_maps_that_label_writes(crrn, trained):
@@ -70,3 +71,42 @@ def test_the_report_is_self_contained(crrn, trained):
     assert page.count('src="data:image') == page.count("src=") == 4 * min(images, 10)
     assert "<polyline" in page
     assert "http://" not in page
+
+
+@pytest.mark.parametrize(
+    ("values", "mask"),
+    [
+        ([0, 0, 255], "masks/{}.png"),
+        ([1, 2, 3], "masks/{}_manual1.png"),
+        ([0, 128, 255], "masks/mask_{}.png"),
+        ([[9, 90, 9], [0, 0, 0], [200, 9, 9]], "masks/{}.png"),
+        ([0, 0, 255], "masks/{}.jpg"),
+        (None, "masks/{1}/{0}.png"),
+    ],
+)
+def test_a_datasets_own_masks_score_100(crrn, values, mask):
+    for seed in range(4):
+        rgb, labels = scene(seed)
+        save(f"in/images/{seed}.jpg", rgb)
+        for id_, name in enumerate(["grass", "car"], 1):
+            save(f"in/{mask.format(seed, name)}", np.uint8(values)[labels] if values else labels == id_)
+    crrn("prepare", "in")
+    scores = crrn("eval", "--masks", "in/masks", "--split", "train", "--json").json
+    assert (scores["pa"], scores["miou"]) == (1, 1)
+
+
+def test_masks_of_ids_are_not_taken_for_the_sources_coding(crrn):
+    crrn("prepare", mask_folder("in", encode=lambda labels: labels + 1))
+    assert crrn("eval", "--masks", mask_folder("ids") / "masks", "--json").json["miou"] == 1
+
+
+def test_masks_are_found_by_their_folders(crrn):
+    for seed in range(4):
+        rgb, labels = scene(seed)
+        save(f"in/{'ab'[seed % 2]}/images/cafe\u0301{seed // 2}.jpg", rgb)
+        save(f"in/{'ab'[seed % 2]}/masks/cafe\u0301{seed // 2}.png", labels)
+        save(f"theirs/{'ab'[seed % 2]}/caf\u00e9{seed // 2}_pred.png", labels)
+    crrn("prepare", "in", "--test-share", 0)
+    assert crrn("eval", "--masks", "theirs", "--split", "train", "--json").json["miou"] == 1
+    Path("theirs/a/caf\u00e90_pred.png").unlink()
+    assert "has 0" in crrn("eval", "--masks", "theirs", "--split", "train", status=1).err

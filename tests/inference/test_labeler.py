@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from crrn_cli import CrrnError, Labeler
 from crrn_cli.artifacts.weights import load_model
@@ -115,3 +116,14 @@ def test_labeling_never_imports_torch():
     save("a.jpg", scene(0)[0])
     program = "import sys; sys.modules['torch'] = None; from crrn_cli.cli.app import main; main()"
     assert subprocess.run([sys.executable, "-c", program, "label", "a.jpg"], capture_output=True).returncode == 0
+
+
+def test_a_path_a_pil_image_and_grey_or_rgba_arrays_are_labelled_alike(trained):
+    labeler, rgb = Labeler(trained), scene(99)[0]
+    path, expected = save("a.png", rgb), Labeler(trained).label(rgb)
+    for image in (path, "a.png", Image.open(path), Image.open(path).convert("RGBA"), np.dstack([rgb, rgb[..., :1]])):
+        assert (labeler.label(image) == expected).all()
+    for grey in (rgb[..., 0], rgb[..., :1], Image.fromarray(rgb[..., 0])):
+        assert (labeler.label(grey) == labeler.label(rgb[..., :1].repeat(3, 2))).all()
+    with pytest.raises(CrrnError, match=r"gone\.jpg"):
+        labeler.label("gone.jpg")

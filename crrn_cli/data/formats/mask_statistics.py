@@ -97,6 +97,7 @@ class MaskStatistics:
     lossy: object = None
     other_palette: object = None
     has_255_beside_ids: bool = False
+    has_layers: bool = False
 
     def add(self, source: object, count: Count) -> None:
         mask = count.mask
@@ -105,6 +106,7 @@ class MaskStatistics:
         self.pieces += [] if count.pieces is None else [count.pieces / np.count_nonzero(mask.values)]
         self.colours.add(colours, count, source)
         self.lossy = self.lossy or (source if mask.is_lossy else None)
+        self.has_layers |= mask.is_layer
         if mask.is_colour:
             self.in_colour = self.in_colour or source
             return

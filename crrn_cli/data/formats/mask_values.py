@@ -175,11 +175,10 @@ class _Evidence:
         has_black_paint = PAINTED_BLACK in tally.pixels
         names: Names = dict(self.coloured)
         if self.coloured:
-            if has_black_paint:
-                black = self.coloured.get(BLACK)
-                names |= {BLACK: black if black and is_background(black) else "background"}
-                names |= {PAINTED_BLACK: black} if black else {}
-                areas += [] if black else [PAINTED_BLACK]
+            if has_black_paint or (self.statistics.has_layers and BLACK not in names):
+                names |= {PAINTED_BLACK: names[BLACK]} if BLACK in names else {}
+                names |= {BLACK: next(filter(is_background, self.coloured.values()), "background")}
+                areas += [PAINTED_BLACK] if has_black_paint and PAINTED_BLACK not in names else []
             elif BLACK in areas:
                 notes.append("Black is not in the colour table, so it is void.")
             return Encoding(names, by_colour=True, unknown=[value for value in areas if value != BLACK])
