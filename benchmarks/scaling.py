@@ -1,7 +1,7 @@
 """How prepare, eval and train grow with the data, and how fast each reader is.
 
 python -m benchmarks.scaling siftflow SiftFlowDataset.zip    the archive, and ten copies of it in one
-python -m benchmarks.scaling readers                         5,000 generated images in each format
+python -m benchmarks.scaling readers [KIND ...]              500 and 5,000 generated images in each format
 python -m benchmarks.scaling sun                             a generated archive of SUN2012's size
 """
 
@@ -11,7 +11,7 @@ import tarfile
 import zipfile
 from pathlib import Path, PurePosixPath
 
-from benchmarks.generated import write_scenes
+from benchmarks.generated import KINDS, write_scenes
 from benchmarks.measure import WORK, process
 
 SCRATCH = WORK / "scaling"
@@ -40,10 +40,14 @@ def siftflow(archive: str) -> None:
         )
 
 
-def readers() -> None:
-    for kind in ("masks", "colour-masks", "labelme", "labelme-xml", "coco"):
-        folder = write_scenes(SCRATCH / kind, 5000, (240, 320), kind)
-        print(f"{kind}: {process('crrn', 'prepare', folder, '--out', SCRATCH / 'a.h5')}", flush=True)
+def readers(*kinds: str) -> None:
+    for kind in kinds or KINDS:
+        options, runs = ("--mask-values", "instances") if kind == "instance-masks" else (), []
+        for count in (500, 5000):
+            folder = write_scenes(SCRATCH / kind, count, (240, 320), kind)
+            runs.append(process("crrn", "prepare", folder, *options, "--out", SCRATCH / "a.h5", "--replace"))
+            shutil.rmtree(folder)
+        print(f"{kind}: {runs[0]} for 500; {runs[1]} for 5,000", flush=True)
 
 
 def sun() -> None:
