@@ -50,6 +50,7 @@ def _describe_dataset(dataset: "Dataset") -> dict[str, Any]:
         "pixels": dict(zip(dataset.classes.names, pixels, strict=True)),
         "folds": int(dataset.folds.max()),
         "sizing": asdict(dataset.sizing),
+        "intensity": asdict(dataset.intensity),
     }
 
 

@@ -37,7 +37,9 @@ def _listed(samples: Sequence[Sample], lists: dict[str, str], source: Source, fi
         matcher.add(sample.name, sample.name, aliases)
     splits: dict[str, str] = {}
     for name, split in sorted(lists.items(), key=lambda entry: SPLITS.index(entry[1])):  # held out wins
-        for line in read_lines(source.files[name]):
+        if not (lines := read_lines(source.files[name])):
+            findings.notes.append(f"Warning: {name} is empty, so it gives no split.")
+        for line in lines:
             # A line may go on to name the mask, and names may hold spaces.
             first_image = re.match(r"(.*?\.[a-zA-Z]{3,4})[\"']?[\s,;]", line)
             spellings = [

@@ -13,6 +13,7 @@ from crrn_cli import CrrnError
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.data.prepare import prepare
 from crrn_cli.data.recipe import load_recipe
+from tests.data.test_exports import POLYGONS, SMALL, YOLO, cvat, cvat_polygon, region
 from tests.data.test_outlines import SQUARE, coco_document, xml_document, xml_object
 from tests.support import mask_folder, prepared, save, scene, write
 
@@ -24,9 +25,16 @@ DOCUMENTS = {
         "imageWidth": 96,
     },
     "coco.json": coco_document((2, [[1, 1, 9, 1, 9, 9]]), (9, {"size": [64, 96], "counts": [44, 100, 6000]}), (2, [])),
+    "project.json": [
+        {"data": {"image": "a.png"}, "annotations": [{"result": [*POLYGONS, region(rle=[0] * 9, labels=["a"])]}]}
+    ],
 }
 TEXTS = {
     "a.xml": xml_document(xml_object("car", SQUARE)),
+    "cvat.xml": cvat(
+        cvat_polygon("car", SMALL), '<mask label="a" rle="1, 3" left="5" top="7" width="2" height="2"/>', name="a.png"
+    ),
+    "a.txt": YOLO,
     "labelmap.txt": "sky:0,0,0::\ngrass:1,1,1::\ncar:2,2,2::\n",
     "classes.csv": "id,name\n0,sky\n1,grass\n2,car\n",
     "test.txt": "images/0.png masks/0.png\n",
@@ -85,7 +93,7 @@ def test_any_bytes_anywhere_in_text(name, edits):
     for at, length, new in edits:
         content[at % len(content) : at % len(content) + length] = new
     shutil.rmtree("in", ignore_errors=True)
-    save("in/a.png", scene(0)[0]) if name == "a.xml" else mask_folder("in", [0], names=None)
+    save("in/a.png", scene(0)[0]) if name in ("a.xml", "cvat.xml", "a.txt") else mask_folder("in", [0], names=None)
     path = write(f"in/{name}", bytes(content))
     reads_or_refuses(
         lambda: prepare(load_recipe(path), Path("in"), Path("made.h5")) if name == "recipe.toml" else prepared("in")

@@ -103,7 +103,10 @@ def test_id_tables(content):
     assert (prepared("in").named(0) == np.array(NAMES)[TRUTH]).all()
 
 
-@pytest.mark.parametrize("content", ['"sky:0","0","255::"', "name,r,g,b\nsky,0,,255", "id,name", "0 sky\n1 grass\ncar"])
+@pytest.mark.parametrize(
+    "content",
+    ['"sky:0","0","255::"', "name,r,g,b\nsky,0,,255", "id,name", "id\n0\n1", "```\nsky\n```", "0 sky\n1 grass\ncar"],
+)
 def test_an_unclear_table_is_never_taken_for_names(content):
     with pytest.raises(CrrnError, match="as a class table"):
         prepared(mask_folder("in", names=[content]))
@@ -290,6 +293,9 @@ def test_a_table_says_which_of_black_and_white_is_which(table):
         ("classes.csv", "class,note\nsky,blue\ngrass,\ncar,any\n", NAMES),
         ("classes.csv", "0,sky,blue\n1,grass,green\n2,car,red\n", NAMES),
         ("classes.txt", "# my classes\nsky\ngrass\ncar", NAMES),
+        ("classes.txt", "#classes\nsky\n#tree\ngrass\ncar", NAMES),
+        ("classes.csv", 'name\nsky\n"grass, 2 cm"\ncar', ["sky", "grass, 2 cm", "car"]),
+        ("data.yaml", "nc: 3\rnames: [sky, grass, car]\r", NAMES),
         ("classes.txt", "0 sky 1\n1 grass 12\n2 car 10", NAMES),
         ("classes.txt", "id name\n0 sky\n1 grass\n2 car", NAMES),
         ("classes.txt", "0 sky #6fb7f2\n1 grass #00ff00\n2 car #ff0000", NAMES),

@@ -1,10 +1,15 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from crrn_cli import CrrnError
 from crrn_cli.data.dataset import Dataset
-from tests.support import SHARED, needs_shared, prepared
+from tests.support import SHARED, answers, needs_shared, prepared
 
 pytestmark = needs_shared
 DATA, SAMPLES = SHARED / "data", SHARED / "samples"
@@ -94,3 +99,28 @@ def test_ade20k():
     written = np.asarray(Image.open(SAMPLES / "ade20k/sampleData/annotations/ADE_val_00000001.png"))
     assert (len(data.names), data.names[0]) == (150, "wall")
     assert (data.labels["ADE_val_00000001"] == written - np.uint8(1)).all()
+
+
+def test_every_misread_case_is_read_right_or_asked_about(crrn):
+    subprocess.run([sys.executable, SHARED / "cases/make_cases.py", "cases"], check=True)
+    refused = {"label_studio_brush": "as JSON", "bicubic_masks_with_names": "blurred"}
+    asked = {
+        "drive_layout",
+        "instance_masks",
+        "labelme_numbered_instances",
+        "names_without_background",
+        "second_mask_file",
+    }
+    options = {"negatives_without_files": ["--keep-unannotated"], "skip_bad_keeps_file": ["--skip-bad"]}
+    for right in sorted(Path("cases").glob("*.right.json")):
+        name = right.name.partition(".")[0]
+        told = crrn("prepare", f"cases/{name}", *options.get(name, []), status=int(name in {*refused, *asked})).err
+        if name in refused:
+            assert refused[name] in told
+            continue
+        if name in asked:
+            crrn(*answers(told)[0])
+        found = crrn("info", name, "--json").json["pixels"]
+        assert sorted(filter(None, found.values())) == sorted(filter(None, json.loads(right.read_text()).values())), (
+            name
+        )

@@ -1,5 +1,6 @@
 """What the values in a dataset's masks mean: one decision for all of them, or a question."""
 
+import re
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -283,6 +284,10 @@ def choose_encoding(
 ) -> tuple[Encoding, dict[str, Colour]]:
     """The encoding, and the colours that the masks or the table give the classes."""
     table = [entry for entry in table if entry.name != "__ignore__"]
+    # A line such as `#old` may be a comment. It is a name only if the masks have ids enough.
+    certain = [entry for entry in table if not re.match(r"#\D", entry.name) or entry.id is not None or entry.colour]
+    if not recipe.names and max(statistics.ids.pixels.keys() - {255}, default=0) < len(certain):
+        table = certain
     encoding = _Evidence(statistics, table, recipe, findings).decide()
     voided = {name: None for name in encoding.names.values() if name and is_void(name) and recipe.void != "none"}
     if voided.keys() - {"void"}:

@@ -10,12 +10,13 @@ from crrn_cli.classes import Colour, is_background, is_void, name_key, parse_col
 from crrn_cli.data.source import Source
 from crrn_cli.errors import CrrnError, reading
 from crrn_cli.limits import MAX_CLASSES
-from crrn_cli.utils.files import read_json, read_text
+from crrn_cli.utils.files import read_document, read_json, read_text
 
 TABLE_NAME = re.compile(
     r"_?(labelmap|label_colou?rs|class_names|label_names|classes|labels|class_dict|objectinfo\d*)\.(txt|csv|tsv)"
     r"|obj\.names"
 )
+YAML_NAMES = re.compile(rb"(?:^\W*|[\r\n][\"']?)(?:names|nc)\W*:")
 ID, GAP = r"(?P<id>-?\d+)", r"\s*[\s,;:=]\s*"
 RGB = r"[(\[]?(?P<r>\d+)[\s,;]+(?P<g>\d+)[\s,;]+(?P<b>\d+)[)\]]?"
 COLOUR = rf"(?:{RGB}|(?P<hex>#[0-9a-fA-F]{{6}}))"
@@ -27,7 +28,7 @@ LINE_FORMS = [
     re.compile(rf"{ID}\s*(?P<gap>[\t,;])\s*(?P<name>.+?)\s*(?:(?P=gap).*)?"),  # later cells say other things
     re.compile(rf"{ID}(?:\.\s+|{GAP})(?P<name>.+)"),
     re.compile(rf"(?P<name>.+?)\s*[\t,;:=]\s*{ID}"),
-    re.compile(r'(?!.*[\t,;:"]\d[\d.E+]*(?:[\t,;:"]|$)|\d+[\t,;]|```)(?P<name>.+)'),  # a name, and no cell of numbers
+    re.compile(r'(?!.*[\t,;:"]\d[\d.E+]*(?:[\t,;:"]|$)|\d+[\t,;])(?P<name>.+)'),  # a name, and no cell of numbers
 ]
 NUMBERED, PLAIN = LINE_FORMS[5], LINE_FORMS[-1]
 COLUMNS = {
@@ -47,16 +48,18 @@ class ClassEntry:
 
 def _under_header(lines: list[str], is_sheet: bool) -> list[dict[str, str]] | None:
     for delimiter in "\t,; ":
-        cells = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if any(row)]
+        rows = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+        cells = [row for row in rows if any(row)]
         for number, header in enumerate(cells[:5]):  # a title may stand above the header
             keys = [COLUMNS.get(name_key(cell.lstrip("#")), "") for cell in header]
             keys = ["id" if key == "name" and "name" in keys[at + 1 :] else key for at, key in enumerate(keys)]
             # In a plain list, `label` may be a class.
-            is_title = is_sheet or "name" in header[0].lower() or header[0].lower() == "classes"
-            has_names_only = is_title and (number == 0 or is_sheet) and delimiter != " "
-            if "name" in keys and ({"id", "r", "hex"} & set(keys) or has_names_only):
-                if len(keys) == 1 and any(re.search(r"[\t,;]\s*[#\d]", line) for line in lines):
-                    break
+            is_title = is_sheet or (number == 0 and re.search("name|classes", header[0], re.IGNORECASE))
+            if keys == ["id"] and number == 0:
+                raise ValueError("it has no column of names")
+            if "name" in keys and ({"id", "r", "hex"} & set(keys) or (is_title and delimiter != " ")):
+                if odd := [row for row in cells[number + 1 :] if len(row) != len(keys)]:
+                    raise ValueError(f"the row {delimiter.join(odd[0])!r} has other columns than the header")
                 return [dict(zip(keys, row, strict=True)) for row in cells[number + 1 :]]
     return None
 
@@ -98,7 +101,9 @@ def _whole_number(text: str) -> int:
 
 
 def _entry(row: dict[str, str]) -> ClassEntry:
-    name = re.sub(r"""^(["'])(.*)\1$""", r"\2", row["name"].strip()).strip()
+    name = re.sub(r"""^(["'])(.*)\1$""", r"\2", " ".join(row["name"].split())).strip()
+    if name.startswith("```"):
+        raise ValueError(f"the line {name!r} is not understood")
     if not name or "" in (row.get(key) for key in ("id", "r", "g", "b")):
         raise ValueError(f"the row of {name or 'one class'} has an empty cell")
     colour = bytes(_whole_number(row[key]) for key in "rgb").hex() if row.get("r") else (row.get("hex") or "").strip()
@@ -155,10 +160,9 @@ def parse_nnunet_table(path: Path) -> list[ClassEntry]:
 
 
 def yaml_files(source: Source) -> list[str]:
-    named = [name for name in source.files if name.lower().endswith((".yaml", ".yml"))]
-    return [
-        n for n in named if re.search(rb"^(\xef\xbb\xbf)?(names|nc) *:", source.files[n].read_bytes(), re.MULTILINE)
-    ]
+    """Those that list classes. Without null bytes, UTF-16 reads like UTF-8."""
+    named = (name for name in source.files if name.lower().endswith((".yaml", ".yml")))
+    return [name for name in named if YAML_NAMES.search(read_document(source.files[name]).replace(b"\0", b""))]
 
 
 def nnunet_files(source: Source) -> list[str]:
