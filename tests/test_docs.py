@@ -11,7 +11,7 @@ import scipy.io
 import timm
 
 from tests.outputs.test_video import make_video
-from tests.support import ROOT, mask_folder, save, scene, write
+from tests.support import ROOT, mask_folder, save, scene, tiff, write
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 
@@ -21,6 +21,11 @@ def lay_out_files():
     save("photo.jpg", scene(0, (240, 320))[0])
     make_video("clip.mp4")
     mask_folder("aerial", [0])
+    save("parts/day1/a.jpg", scene(0)[0])
+    save("parts/day1/masks/car/a.png", scene(0)[1] == 2)
+    for seed in range(10):
+        tiff(f"satellite/images/{seed}.tif", np.tile(scene(seed)[0], 2) * np.uint16(9), planarconfig="contig")
+        save(f"satellite/masks/{seed}.png", scene(seed)[1])
     write("SiftFlow/TestSet1.txt", "0.jpg")
     for seed in range(24):
         rgb, labels = scene(seed)
