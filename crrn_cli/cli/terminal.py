@@ -1,10 +1,7 @@
 """Results go to standard output, and everything else to standard error. Users' text stays text."""
 
 import json
-import os
 import re
-import shlex
-import subprocess
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -35,11 +32,6 @@ def show(result: object) -> None:
 
 def show_json(value: object) -> None:
     print(json.dumps(value), flush=True)
-
-
-def command(*words: object) -> str:
-    """A crrn command that can be pasted into the shell."""
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["crrn", *map(str, words)])
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: bool = True) -> None:

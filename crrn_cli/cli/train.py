@@ -8,9 +8,10 @@ import typer
 
 from crrn_cli import STARTED
 from crrn_cli.cli import options
-from crrn_cli.cli.terminal import Terminal, command, say, show, show_table
+from crrn_cli.cli.terminal import Terminal, say, show, show_table
 from crrn_cli.errors import Stopped, UsageError
 from crrn_cli.training.presets import BASE_RATES, DEFAULT_PRESET, PRESETS, parse_options
+from crrn_cli.utils.shell import command
 
 BUDGET, KNOWLEDGE, NETWORK, TUNING, MACHINE = (
     "Budget",

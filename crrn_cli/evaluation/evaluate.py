@@ -11,7 +11,6 @@ from crrn_cli.data.dataset import Dataset
 from crrn_cli.errors import CrrnError
 from crrn_cli.evaluation.scores import Scores, count_confusion
 from crrn_cli.inference.labeler import Labeler
-from crrn_cli.inference.upsample import upsample_argmax
 from crrn_cli.utils.parallel import WORKERS, thread_map
 from crrn_cli.utils.progress import SILENT, Reporter
 
@@ -43,7 +42,7 @@ def model_predictor(labeler: Labeler, dataset: Dataset) -> Predictor:
 
     def predict(index: int) -> np.ndarray:
         height, width = dataset.sizes[index].tolist()
-        return cv2.LUT(upsample_argmax(labeler.logits(dataset.photo(index), (height, width)), (height, width)), lookup)
+        return cv2.LUT(labeler.maps(dataset.photo(index), (height, width))[0], lookup)
 
     return predict
 

@@ -1,7 +1,7 @@
 """Pixels in, class ids out. `crrn label`, `crrn eval` and validation all predict through this class."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,13 +25,16 @@ from crrn_cli.images import (
     resize_photo,
 )
 from crrn_cli.inference.runtime import Runtime, open_runtime
-from crrn_cli.inference.tiles import blend_tiles
+from crrn_cli.inference.tiles import blend_tiles, regions, rescaled
 from crrn_cli.inference.upsample import upsample_argmax
 from crrn_cli.limits import MAX_PIXELS
 from crrn_cli.rasters import Raster
 from crrn_cli.sizing import whole_blocks
 
 Picture = str | Path | Image.Image | np.ndarray
+Readout = Callable[[np.ndarray, Size], np.ndarray]  # from logits to a uint8 map of that size
+
+REGION_VALUES = 2**25  # logits that are held at once
 
 
 class Labeler:
@@ -74,7 +77,7 @@ class Labeler:
         values or on more bands also takes arrays like those.
         """
         rgb, missing = self.read(image)
-        return without_missing(upsample_argmax(self.logits(rgb), (rgb.shape[0], rgb.shape[1])), missing)
+        return without_missing(self.maps(rgb)[0], missing)
 
     def read(self, image: Picture | ImageSource) -> tuple[np.ndarray, np.ndarray | None]:
         """The RGB bytes that the model should see, and where there is NoData."""
@@ -106,11 +109,38 @@ class Labeler:
         values = np.atleast_3d(array)
         return Raster(values[..., :1] if values.shape[2] == 2 and intensity == PLAIN else values)
 
-    def logits(self, rgb: np.ndarray, original: Size | None = None) -> np.ndarray:
-        """float32 (classes, rows, columns), coarser than the photo. Give `original` if `rgb` is a resized copy."""
-        height, width = self.sizing.working_size(original or (rgb.shape[0], rgb.shape[1]))
-        if height * width * self._scales[0] ** 2 > 1.1 * MAX_PIXELS:
+    def maps(
+        self, rgb: np.ndarray, original: Size | None = None, readouts: Sequence[Readout] = (upsample_argmax,)
+    ) -> list[np.ndarray]:
+        """What each readout makes of the logits. They are held for one region at a time, so memory stays bounded."""
+        size = original or (rgb.shape[0], rgb.shape[1])
+        working = self.sizing.working_size(size)
+        side = whole_blocks(
+            self.card.architecture.stride * math.sqrt(REGION_VALUES / len(self.classes)) / self._scales[0]
+        )
+        if self.sizing.mode != "tiles" or math.prod(working) <= side**2:
+            logits = self.logits(rgb, original)
+            return [readout(logits, size) for readout in readouts]
+        self._check_size(working)
+        maps = [np.empty(size, np.uint8) for _ in readouts]
+        for seen, kept in regions(working, side):
+            photo = rgb[rescaled(seen, working, rgb.shape[:2])]
+            seen, kept = rescaled(seen, working, size), rescaled(kept, working, size)
+            extent = (seen[0].stop - seen[0].start, seen[1].stop - seen[1].start)
+            within = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(kept, seen, strict=True))
+            logits = self.logits(photo, extent)
+            for whole, readout in zip(maps, readouts, strict=True):
+                whole[kept] = readout(logits, extent)[within]
+        return maps
+
+    def _check_size(self, working: Size) -> None:
+        if math.prod(working) * self._scales[0] ** 2 > 1.1 * MAX_PIXELS:
             raise CrrnError("At the model's scale the photo is too large for tiles. Label it without --tiles.")
+
+    def logits(self, rgb: np.ndarray, original: Size | None = None) -> np.ndarray:
+        """float32 (classes, rows, columns), at the stride of the model. Give `original` if `rgb` is a resized copy."""
+        height, width = self.sizing.working_size(original or (rgb.shape[0], rgb.shape[1]))
+        self._check_size((height, width))
         logits = self._at_scale(rgb, (height, width), self._scales[0])
         for scale in self._scales[1:]:
             coarser = self._at_scale(rgb, (height, width), scale)

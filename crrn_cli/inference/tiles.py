@@ -1,10 +1,33 @@
 """One map of logits from overlapping views of a large image."""
 
 from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 
 Window = tuple[slice, slice]
+
+MARGIN = 96  # working pixels of context around a region
+
+
+def regions(size: tuple[int, int], side: int) -> list[tuple[Window, Window]]:
+    """Squares that cover an image, each as what must be seen of the image for it, and itself."""
+    corners = product(range(0, size[0], side), range(0, size[1], side))
+
+    def window(top: int, left: int, margin: int) -> Window:
+        rows = slice(max(0, top - margin), min(size[0], top + side + margin))
+        return rows, slice(max(0, left - margin), min(size[1], left + side + margin))
+
+    return [(window(top, left, MARGIN), window(top, left, 0)) for top, left in corners]
+
+
+def rescaled(window: Window, old: tuple[int, ...], new: tuple[int, ...]) -> Window:
+    """The same part of an image at another size."""
+    rows, columns = (
+        slice(round(span.start * after / before), round(span.stop * after / before))
+        for span, before, after in zip(window, old, new, strict=True)
+    )
+    return rows, columns
 
 
 def _fade(length: int) -> np.ndarray:

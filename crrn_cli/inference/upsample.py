@@ -22,9 +22,9 @@ def _winners(scores: np.ndarray) -> np.ndarray:
 def upsample_argmax(logits: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """float32 (classes, rows, columns) to uint8 `size`. Only classes that win some cell can appear."""
     height, width = size
-    coarse = logits.argmax(0)
+    coarse = _winners(logits)
     if coarse.shape == size:
-        return coarse.astype(np.uint8)
+        return coarse
     found = np.flatnonzero(np.bincount(coarse.ravel())).astype(np.uint8)
     rows = logits.shape[1]
     position = ((np.arange(height, dtype=np.float32) + 0.5) * (rows / height) - 0.5).clip(0, rows - 1)

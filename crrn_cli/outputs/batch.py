@@ -35,10 +35,10 @@ def label_photo(labeler: Labeler, job: Job) -> dict[int, float]:
     size = (rgb.shape[0], rgb.shape[1])
     if "overlay" in job.targets and max(size) > LONGEST_JPEG_SIDE:
         raise CrrnError(f"{job.input}: too long for a JPEG overlay. Pass --no-overlay.")
-    logits = labeler.logits(rgb)
-    ids = without_missing(upsample_argmax(logits, size), missing)
-    if "confidence" in job.targets:
-        job.write("confidence", encode_png(confidence(logits, size)))
+    ids, *others = labeler.maps(rgb, None, [upsample_argmax, *[confidence] * ("confidence" in job.targets)])
+    ids = without_missing(ids, missing)
+    if others:
+        job.write("confidence", encode_png(others[0]))
     if "polygons" in job.targets:
         from crrn_cli.outputs.polygons import labelme_document
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from crrn_cli.artifacts.stamps import read_stamp
 from crrn_cli.artifacts.weights import load_model
-from crrn_cli.classes import VOID, ClassTable
+from crrn_cli.classes import VOID
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.data.findings import Findings
 from crrn_cli.data.writer import DatasetWriter, Packed, pack, photo_digest
@@ -25,8 +25,13 @@ from crrn_cli.utils.progress import Reporter
 
 
 class Teacher:
-    def __init__(self, model: Path, classes: ClassTable, device: torch.device) -> None:
+    def __init__(self, model: Path, dataset: Dataset, device: torch.device) -> None:
         network, card = load_model(model)
+        if card.intensity != dataset.intensity:
+            raise CrrnError(
+                f"--teacher {model}: reads other bands or values than this dataset has. Train one on this data."
+            )
+        classes = dataset.classes
         ids = classes.ids_in(card.classes)[: len(classes)]
         if unknown := [name for name, id_ in zip(classes.names, ids, strict=True) if id_ == VOID]:
             raise CrrnError(

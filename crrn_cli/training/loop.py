@@ -65,7 +65,7 @@ def train(
 
         if network.backbone:
             network.backbone.set_trainable(plan.finetune)
-        teacher = Teacher(inputs["teacher"], dataset.classes, device) if plan.teacher != "none" else None
+        teacher = Teacher(inputs["teacher"], dataset, device) if plan.teacher != "none" else None
         live_teacher = teacher if plan.teacher == "live" else None
         student = lay_out(Student(network, live_teacher).to(device), device.type)
         if student.projector and at.step:

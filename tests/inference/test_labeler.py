@@ -85,6 +85,23 @@ def test_tiles_leave_no_seams():
     assert (ids == labels)[16:-16, 16:-16].mean() > 0.995
 
 
+@pytest.mark.parametrize("size", [(704, 896), (701, 913)])
+def test_a_huge_photo_is_labelled_in_regions_that_leave_no_seams(monkeypatch, size):
+    rgb, labels = scene(0, size)
+    labeler, held = Labeler(ByColour()), []
+
+    def readout(logits, size):
+        held.append(logits.size)
+        return upsample_argmax(logits, size)
+
+    (whole,) = labeler.maps(rgb, readouts=[readout])
+    monkeypatch.setattr("crrn_cli.inference.labeler.REGION_VALUES", 3 * 32 * 32)
+    (parts,) = labeler.maps(rgb, readouts=[readout])
+    assert max(held[1:]) < held[0] / 3
+    assert (parts == whole).mean() > 0.998
+    assert (parts == labels)[16:-16, 16:-16].mean() > 0.995
+
+
 def test_balance_moves_pixels_to_rare_classes():
     rgb = np.linspace(PAINT[1], PAINT[2], 128)[None].repeat(128, 0).astype(np.uint8)
     shares = [(Labeler(ByColour(), balance=balance).label(rgb) == 2).mean() for balance in (-0.5, 0, 0.5)]

@@ -159,6 +159,13 @@ def test_a_teacher_teaches_a_class_that_the_labels_lack(crrn, trained, mode):
     assert len(read_trained_on(Path("a/model.safetensors"))) == len(read_trained_on(trained / "model.safetensors")) + 8
 
 
+def test_a_teacher_that_reads_other_values_is_refused(crrn, trained):
+    for path in mask_folder("deep").glob("images/*.png"):
+        save(path, scene(int(path.stem))[0][..., 0].astype(np.uint16) * 9)
+    crrn("prepare", "deep")
+    assert "other bands or values" in crrn("train", "--teacher", trained, "--live-teacher", status=1).err
+
+
 def test_one_tiny_image_with_many_classes_trains_and_scores(crrn):
     noise = np.arange(150, dtype=np.uint8).reshape(10, 15)
     crrn("prepare", mask_folder("in", [0], lambda _: noise, None, (10, 15)), "--test-share", 0)
