@@ -21,8 +21,9 @@ from crrn_cli import Labeler
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.evaluation.evaluate import score
 from crrn_cli.images import JPEG_QUALITY
-from crrn_cli.outputs.batch import label_photo
-from crrn_cli.outputs.names import plan_jobs
+from crrn_cli.outputs.batch import Request, label_photo
+from crrn_cli.outputs.inputs import find_inputs
+from crrn_cli.outputs.jobs import Planner
 
 
 def fresh(name: str) -> Path:
@@ -90,8 +91,9 @@ def large_photo(model: Path) -> None:
     path = WORK / "large.jpg"
     Image.fromarray(cv2.add(rgb, np.random.default_rng(0).integers(0, 8, rgb.shape, np.uint8))).save(path, quality=92)
     labeler = Labeler(model)
-    (job,) = plan_jobs([(path, fresh("ours"))], ["mask", "overlay"], "")
-    ours = milliseconds(lambda: label_photo(labeler, job), 9)
+    out, request = fresh("ours"), Request(["mask", "overlay"])
+    (job,) = Planner(out, request.kinds, "").jobs(find_inputs([path], out))
+    ours = milliseconds(lambda: label_photo(labeler, job, request), 9)
     mask, overlay = Image.open(job.targets["mask"]).copy(), cv2.imread(str(job.targets["overlay"]))
 
     def codecs() -> None:

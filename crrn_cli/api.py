@@ -3,24 +3,23 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
-from crrn_cli.artifacts.card import read_trained_on
+from crrn_cli.artifacts.documents import write_document
 from crrn_cli.artifacts.locate import locate_model, newest_model
 from crrn_cli.artifacts.run import Run, new_folder, newest_unfinished
-from crrn_cli.data.dataset import Dataset, locate_dataset
+from crrn_cli.data.dataset import Dataset
 from crrn_cli.errors import CrrnError, Stopped, system_errors
-from crrn_cli.evaluation.evaluate import model_predictor, score
-from crrn_cli.evaluation.masks import mask_predictor
+from crrn_cli.evaluation.comparison import compare
 from crrn_cli.evaluation.report import render_report
-from crrn_cli.evaluation.subject import cautions, choose_split, find_dataset, open_dataset
-from crrn_cli.inference.labeler import Labeler
-from crrn_cli.inference.runtime import device_for, open_card, open_graph
+from crrn_cli.evaluation.subject import find_dataset
+from crrn_cli.evaluation.tables import csv_rows
+from crrn_cli.inference.runtime import open_card, open_graph
 from crrn_cli.training import runs
 from crrn_cli.training.presets import parse_options
 from crrn_cli.utils.files import check_suffix, csv_bytes, write_bytes, write_json
@@ -106,6 +105,7 @@ def prepare(
     mask_values: str | None = None,
     uncovered: str | None = None,
     keep_unannotated: bool = False,
+    with_labelme: bool = False,
     bands: str | Sequence[int] | None = None,
     range: str | Sequence[float] | None = None,
     test_share: float | None = None,
@@ -127,7 +127,7 @@ def prepare(
 
 @system_errors()
 def evaluate(
-    model: str | Path | None = None,
+    model: str | Path | Sequence[str | Path] | None = None,
     data: str | Path | None = None,
     *,
     split: str | None = None,
@@ -138,40 +138,23 @@ def evaluate(
     balance: float = 0.0,
     flip: bool = False,
     scales: Sequence[float] = (1.0,),
+    tiles: bool = False,
     reporter: Reporter = SILENT,
-) -> dict[str, Any]:
-    """Score a model, or a folder of masks, and return what `crrn eval --json` prints."""
-    report, csv = (Path(file) if file else None for file in (report, csv))
+) -> Any:
+    """Score a model, or a folder of masks, and return what `crrn eval --json` prints. A list of models gives a list."""
+    report, csv, masks = (Path(path) if path else None for path in (report, csv, masks))
     check_suffix(report, ".html", ".htm")
     check_suffix(csv, ".csv")
-    model = model or (None if masks else newest_model())
-    path = locate_model(model) if model else None
-    card = open_card(path) if path else None
-    with closing(open_dataset(data, path, card) if path and card else Dataset(locate_dataset(data))) as dataset:
-        split = choose_split(dataset, split)
-        indices = dataset.indices(split)
-        title = f"{masks or model} on {dataset.path}, {split} split"
-        reporter.note(f"Scoring {title}")
-        if path and not masks:
-            device = device_for(device, path, len(indices))
-            labeler = Labeler(path, device=device, balance=balance, flip=flip, scales=scales, threads=1)
-            predict = model_predictor(labeler, dataset)
-        else:
-            predict = mask_predictor(
-                Path(str(masks)), card.classes if card else dataset.classes, dataset, indices, reporter
-            )
-        trained_on = read_trained_on(path) if path and path.suffix != ".onnx" else None
-        result = score(dataset, indices, predict, trained_on, reporter)
-        warnings = result.warnings + (cautions(path, card, dataset, indices) if path and card else [])
-        summary = result.scores.summary()
+    models = [model] if isinstance(model, str | Path) else list(model or ([] if masks else [newest_model()]))
+    prediction = {"balance": balance, "flip": flip, "scales": scales, "tiles": tiles}
+    with ExitStack() as resources:
+        comparison = compare(models, data, split, masks, device, prediction, resources, reporter)
+        summaries = [entrant.summary for entrant in comparison.entrants]
         if csv:
-            rows = [list(entry.values()) for entry in summary["classes"]]
-            write_bytes(csv, csv_bytes([("class", "pixels", "accuracy", "iou"), *rows]))
+            reporter.note(f"Wrote {write_document(csv, csv_bytes(csv_rows(summaries)))}")
         if report:
-            history = Run(path.parent).history() if path else []
-            page = render_report(title, warnings, result.scores, result.accuracies, dataset, predict, history)
-            write_bytes(report, page)
-    return summary | {"split": split, "seen_in_training": result.seen, "warnings": warnings}
+            reporter.note(f"Wrote {write_document(report, render_report(comparison))}")
+    return summaries[0] if model is None or isinstance(model, str | Path) else summaries
 
 
 @system_errors()

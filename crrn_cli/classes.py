@@ -47,6 +47,11 @@ def is_background(name: str) -> bool:
     return name_key(name) in ("background", "bg", "bkg", "back ground")
 
 
+def stands_for_nothing(name: str) -> bool:
+    """A background, or the name that is made up for 0 or for black."""
+    return is_background(name) or name in ("class_0", "colour_000000")
+
+
 def is_void(name: str) -> bool:
     return name_key(name) in ("ignore", "ignored", "void", "unlabeled", "unlabelled", "nodata")
 
@@ -88,6 +93,10 @@ class ClassTable:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def background(self) -> int | None:
+        return next((id_ for id_, name in enumerate(self.names) if stands_for_nothing(name)), None)
 
     @cached_property
     def palette(self) -> np.ndarray:

@@ -1,17 +1,20 @@
 """Maps drawn over photos, with a legend."""
 
+import unicodedata
+from contextlib import suppress
 from functools import lru_cache
 
 import cv2
+import font_source_sans_pro
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from crrn_cli.classes import ClassTable, Colour
-from crrn_cli.images import count_ids
 
 OPACITY = 0.5
 LEGEND_BACKGROUND = (24, 24, 28)
 LEGEND_SHARE = 0.001  # smaller classes are too small to find in the picture
+EAST_ASIAN_FONTS = ("NotoSansCJK-Regular.ttc", "msyh.ttc", "Hiragino Sans GB.ttc", "wqy-microhei.ttc")
 STRIP_PIXELS = 2**18
 
 
@@ -28,18 +31,23 @@ def blend(rgb: np.ndarray, ids: np.ndarray, classes: ClassTable) -> np.ndarray:
     return rgb
 
 
-def class_shares(ids: np.ndarray, classes: ClassTable) -> dict[int, float]:
-    """The share of pixels of each class found, largest first."""
-    counts = count_ids(ids)[: len(classes)]
-    return {
-        int(index): float(counts[index] / ids.size) for index in np.argsort(-counts, kind="stable") if counts[index]
-    }
+def class_shares(pixels: np.ndarray) -> dict[int, float]:
+    """From each class's count of pixels, the share of each class found, largest first."""
+    return {int(id_): float(pixels[id_] / pixels.sum()) for id_ in np.argsort(-pixels, kind="stable") if pixels[id_]}
+
+
+def _font(text: str, size: int) -> ImageFont.FreeTypeFont:
+    """Source Sans has Latin, Greek and Cyrillic. For East Asian scripts, the system may have a font."""
+    for name in EAST_ASIAN_FONTS if any(unicodedata.east_asian_width(letter) == "W" for letter in text) else ():
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.truetype(font_source_sans_pro.font_files_otf["SourceSansPro"], size)
 
 
 @lru_cache(1024)
 def _legend_entry(name: str, colour: Colour, size: int) -> np.ndarray:
-    font = ImageFont.load_default(size)
-    text = " ".join(name.split())[:28]
+    text = unicodedata.normalize("NFC", " ".join(name.split()))[:28]
+    font = _font(text, size * 11 // 10)
     pad, height = size // 3, size * 3 // 2
     entry = Image.new("RGB", (int(font.getlength(text)) + size + 4 * pad, height), LEGEND_BACKGROUND)
     draw = ImageDraw.Draw(entry)
@@ -51,8 +59,8 @@ def _legend_entry(name: str, colour: Colour, size: int) -> np.ndarray:
 
 def draw_caption(strip: np.ndarray, heading: str, name: str) -> None:
     """Fill a strip with a line of text, in place. A long name keeps its end."""
-    font, image = ImageFont.load_default(len(strip) * 2 // 3), Image.fromarray(strip)
-    name, left = " ".join(name.split())[-200:], font.getlength(f"{heading}  ")
+    font, image = _font(name, len(strip) * 3 // 4), Image.fromarray(strip)
+    name, left = unicodedata.normalize("NFC", " ".join(name.split()))[-200:], font.getlength(f"{heading}  ")
     while left + font.getlength(name) > image.width:
         name = "..." + name[4:]
     draw = ImageDraw.Draw(image)

@@ -182,7 +182,7 @@ def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return np.ascontiguousarray((pixels.swapaxes(0, 1) if orientation > 4 else pixels)[::down, ::right])
 
 
-def _is_deep_colour(image: Image.Image) -> bool:
+def is_deep_colour(image: Image.Image) -> bool:
     """Pillow keeps only the high bytes of such a PNG."""
     tiles = getattr(image, "tile", None)
     return image.format == "PNG" and image.mode in ("RGB", "RGBA") and bool(tiles) and ";16" in str(tiles)
@@ -201,8 +201,19 @@ def read_header(source: ImageSource) -> Header:
         orientation = 1 if image.format == "PNG" and "exif" not in image.info else exif_orientation(image)
         # Pillow reports a TIFF's size upright already.
         sideways = orientation in (5, 6, 7, 8) and image.format != "TIFF"
-        is_deep = image.mode.startswith(("I", "F")) or _is_deep_colour(image)
+        is_deep = image.mode.startswith(("I", "F")) or is_deep_colour(image)
         return Header(image.size if sideways else image.size[::-1], orientation, is_deep=is_deep)
+
+
+def has_place_tags(path: Path) -> bool:
+    """Whether it is a GeoTIFF."""
+    with reading(path, "an image"), path.open("rb") as file:
+        if file.read(4) not in TIFF_SIGNATURES:
+            return False
+        from crrn_cli.tiff import read_layouts
+
+        file.seek(0)
+        return read_layouts(file)[0].is_georeferenced
 
 
 def _as_shown(content: "Content") -> np.ndarray:
@@ -235,9 +246,11 @@ def read_raster(source: ImageSource) -> Raster:
         return Raster(np.dstack(bands), source=source)
     with open_image(source) as image:
         if isinstance(image, tuple):
-            content = image[1]()
-            return Raster(turn_upright(_as_shown(content), image[0].orientation), content.nodata, source)
-        if not _is_deep_colour(image):
+            layout, content = image[0], image[1]()
+            has_outside = layout.is_georeferenced and content.alpha is not None and not content.alpha.all()
+            outside = turn_upright(np.asarray(content.alpha == 0), layout.orientation) if has_outside else None
+            return Raster(turn_upright(_as_shown(content), layout.orientation), content.nodata, source, outside)
+        if not is_deep_colour(image):
             return raster_of(image, source)
         import imagecodecs
 
@@ -306,6 +319,17 @@ def encode_png(values: np.ndarray, palette: np.ndarray | None = None) -> bytes:
     file = io.BytesIO()
     image.save(file, "PNG", compress_level=2)
     return file.getvalue()
+
+
+def encode_cutout(rgb: np.ndarray, binary: np.ndarray) -> bytes:
+    """A PNG that is transparent where `binary` is 0. Nothing of the photo stays hidden there."""
+    return cv2.imencode(".png", cutout(rgb, binary, cv2.COLOR_RGB2BGRA))[1].tobytes()
+
+
+def cutout(rgb: np.ndarray, binary: np.ndarray, order: int = cv2.COLOR_RGB2RGBA) -> np.ndarray:
+    pixels = cv2.cvtColor(rgb, order)
+    pixels.view(np.uint32)[..., 0] *= binary > 0
+    return pixels
 
 
 def encode_jpeg(rgb: np.ndarray) -> bytes:

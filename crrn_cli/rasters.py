@@ -33,6 +33,7 @@ class Raster:
     values: np.ndarray  # (H, W, bands), upright
     nodata: float | None = None
     source: object = "The array"
+    outside: np.ndarray | None = None  # bool (H, W): where a map's alpha says that there is no data
 
     def select(self, bands: tuple[int, ...]) -> np.ndarray:
         count = self.values.shape[2]
@@ -43,18 +44,21 @@ class Raster:
     def missing(self, bands: tuple[int, ...] = ()) -> np.ndarray | None:
         """bool (H, W): where there is NoData, if anywhere."""
         if self.nodata is None and self.values.dtype.kind != "f":
-            return None
+            return self.outside
         values = self.select(bands)
-        missing = ~np.isfinite(values).all(2)
+        missing = ~np.isfinite(values).all(2) if values.dtype.kind == "f" else np.zeros(values.shape[:2], bool)
+        if self.outside is not None:
+            missing |= self.outside
         if self.nodata is not None:
             with np.errstate(over="ignore"):
-                missing |= (values == self.nodata).all(2)
+                missing |= np.logical_and.reduce([band == self.nodata for band in np.moveaxis(values, 2, 0)])
         return missing if missing.any() else None
 
     def sample(self, bands: tuple[int, ...]) -> np.ndarray:
         """Values from all over the picture, without NoData."""
         step = math.ceil(math.sqrt(math.prod(self.values.shape[:2]) / SAMPLED_VALUES))
-        thinned = Raster(self.values[::step, ::step], self.nodata, self.source)
+        outside = None if self.outside is None else self.outside[::step, ::step]
+        thinned = Raster(self.values[::step, ::step], self.nodata, self.source, outside)
         values, missing = thinned.select(bands), thinned.missing(bands)
         return (values if missing is None else values[~missing]).ravel()
 

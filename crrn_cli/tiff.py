@@ -1,8 +1,10 @@
 """TIFF files as microscopes, scanners and GIS programs write them, read by tifffile."""
 
+import html
 import logging
 import math
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from crrn_cli.limits import MAX_IMAGES, MAX_PIXELS, MAX_RASTER_BYTES
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # real faults arrive as exceptions
 
 NODATA_TAG, ORIENTATION_TAG = 42113, 274
+PLACE_TAGS = (33922, 34264, 50844)  # tie points, a transformation, or rational polynomials
 JPEG_CODES = (6, 7, 33007, 34892)
 MOST_BANDS = 16  # in an array that was saved without naming its axes
 
@@ -35,6 +38,7 @@ class Layout:
     is_deep: bool
     orientation: int
     needs_pillow: bool  # for a colour space such as CMYK
+    is_georeferenced: bool
 
 
 @dataclass(frozen=True)
@@ -82,10 +86,10 @@ def _series_layouts(series: Any) -> list[Layout]:
     needs_pillow = page.photometric not in known and not (page.photometric == PHOTOMETRIC.YCBCR and count > 1)
     is_deep = page.dtype not in (np.uint8, np.bool_) and not needs_pillow
     orientation = page.tags.valueof(ORIENTATION_TAG, 1)
-    return [
-        Layout(page.offset, tuple(parts), is_raw, parts_are_rows, size, bands, is_deep, orientation, needs_pillow)
-        for parts in places.reshape(-1, places.shape[-1]).tolist()[: 1 if needs_pillow else None]
-    ]
+    is_placed = any(tag in page.tags for tag in PLACE_TAGS)
+    first = Layout(page.offset, (), is_raw, parts_are_rows, size, bands, is_deep, orientation, needs_pillow, is_placed)
+    images = places.reshape(-1, places.shape[-1]).tolist()
+    return [replace(first, parts=tuple(parts)) for parts in images[: 1 if needs_pillow else None]]
 
 
 def read_layouts(file: IO[bytes]) -> list[Layout]:
@@ -94,6 +98,20 @@ def read_layouts(file: IO[bytes]) -> list[Layout]:
         first, *others = tiff.series
         others = [series for series in others if not series.keyframe.is_reduced and not series.keyframe.is_mask]
         return [layout for series in (first, *others) for layout in _series_layouts(series)]
+
+
+def read_calibration(file: IO[bytes]) -> tuple[float, str] | None:
+    """A pixel's area, and the unit of its sides, from ImageJ or OME. Dots per inch say nothing about the subject."""
+    with _open(file) as tiff:
+        if tiff.ome_metadata:
+            pixels = dict(re.findall(r'(PhysicalSize[XY](?:Unit)?)="([^"]*)"', tiff.ome_metadata)[::-1])
+            units = {html.unescape(pixels.get(f"PhysicalSize{axis}Unit", "µm")) for axis in "XY"}
+            if len(units) == 1 and {"PhysicalSizeX", "PhysicalSizeY"} <= pixels.keys():
+                return float(pixels["PhysicalSizeX"]) * float(pixels["PhysicalSizeY"]), units.pop()
+        unit = str((tiff.imagej_metadata or {}).get("unit", "pixel"))
+        if unit in ("pixel", "pixels", "inch"):
+            return None
+        return 1 / math.prod(tiff.pages.first.resolution), re.sub(r"^(micron|um|\\u00B5m)s?$", "µm", unit)
 
 
 def read_content(file: IO[bytes], layout: Layout) -> Content:

@@ -13,15 +13,33 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-PATTERN = re.compile(rb"crrn model-labelled 1 (\w+) (\w{16}) (\w{16}) (\w{16})")
-TAIL = 128
+# Version 1 lacks the content and the uncertainty.
+PATTERN = re.compile(rb"crrn model-labelled [12] (\w+) (\w{16}) (\w{16})(?: (\w{16}) (\d\.\d{4}))? (\w{16})")
+SUFFIXES = (".png", ".jpg", ".tif", ".mp4", ".json")
+TAIL, SAMPLE = 192, 8192  # bytes
 
 
 @dataclass(frozen=True)
 class Stamp:
-    kind: str  # mask, overlay, confidence or polygons
-    source: str  # a hash of the input's path
+    kind: str  # mask, overlay, confidence, polygons, binary or cutout
+    source: str  # a hash of the way from the output to the input; in version 1, of the input's full path
     job: str  # a hash of the input's size and date, the model and the options
+    content: str = ""  # the input's `content_id`
+    uncertainty: float = 0.0
+
+
+def content_id(path: Path) -> str:
+    """Tells a file again after a move, by its size and a few pieces of it. All zeros if it cannot be read."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            size = file.seek(0, 2)
+            digest = hashlib.sha256(str(size).encode())
+            for start in (0, size // 2, max(0, size - SAMPLE)):
+                file.seek(start)
+                digest.update(file.read(SAMPLE))
+    except OSError:
+        return "0" * 16
+    return digest.hexdigest()[:16]
 
 
 def _png_chunk(kind: bytes, content: bytes) -> bytes:
@@ -33,6 +51,7 @@ def _ending(suffix: str, text: bytes) -> tuple[int, bytes]:
     return {
         ".png": (12, _png_chunk(b"tEXt", b"Comment\0" + text) + _png_chunk(b"IEND", b"")),
         ".jpg": (2, b"\xff\xfe" + struct.pack(">H", len(text) + 2) + text + b"\xff\xd9"),
+        ".tif": (0, text),
         ".mp4": (0, struct.pack(">I", len(text) + 8) + b"free" + text),
         ".json": (1, b', "stamp": "' + text + b'"}'),
     }[suffix]
@@ -48,14 +67,15 @@ def _digest(file: IO[bytes], length: int) -> str:
 
 def add_stamp(file: IO[bytes], suffix: str, stamp: Stamp) -> None:
     length = file.seek(0, 2) - _ending(suffix, b"")[0]
-    text = f"crrn model-labelled 1 {stamp.kind} {stamp.source} {stamp.job} {_digest(file, length)}"
+    fields = f"{stamp.kind} {stamp.source} {stamp.job} {stamp.content} {stamp.uncertainty:.4f}"
+    text = f"crrn model-labelled 2 {fields} {_digest(file, length)}"
     file.seek(length)
     file.write(_ending(suffix, text.encode())[1])
 
 
 def read_stamp(path: Path) -> Stamp | None:
     """None unless crrn wrote the file and nobody has changed it since."""
-    if path.suffix not in (".png", ".jpg", ".mp4", ".json") or not path.is_file():
+    if path.suffix not in SUFFIXES or not path.is_file():
         return None
     with path.open("rb") as file:
         size = file.seek(0, 2)
@@ -63,8 +83,7 @@ def read_stamp(path: Path) -> Stamp | None:
         tail = file.read()
         if not (match := PATTERN.search(tail)):
             return None
-        kind, source, job, digest = (group.decode() for group in match.groups())
+        kind, source, job, content, uncertainty, digest = (group.decode() for group in match.groups(b""))
         ending = _ending(path.suffix, match[0])[1]
-        return (
-            Stamp(kind, source, job) if tail.endswith(ending) and _digest(file, size - len(ending)) == digest else None
-        )
+        is_whole = tail.endswith(ending) and _digest(file, size - len(ending)) == digest
+        return Stamp(kind, source, job, content, float(uncertainty or 0)) if is_whole else None

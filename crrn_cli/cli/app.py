@@ -10,7 +10,7 @@ import typer
 from crrn_cli import __version__
 from crrn_cli.cli import evaluate, export, info, label, prepare, train
 from crrn_cli.cli.terminal import say, show
-from crrn_cli.errors import CrrnError, system_errors
+from crrn_cli.errors import CrrnError, UsageError, system_errors
 from crrn_cli.utils.signals import heeded_signals
 
 app = typer.Typer(
@@ -52,4 +52,4 @@ def main() -> None:
             app(prog_name="crrn")
     except CrrnError as error:
         say(f"Error: {error}")
-        sys.exit(1)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

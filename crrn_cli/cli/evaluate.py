@@ -10,7 +10,14 @@ from crrn_cli.cli.terminal import Terminal, say, show, show_json, show_table
 
 
 def evaluate(
-    model: options.Model = None,
+    models: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MODEL]...",
+            help="Runs' folders, model files or builtin. Several are compared.",
+            show_default="the newest run, or builtin",
+        ),
+    ] = None,
     data: Annotated[
         str | None,
         typer.Option(help="A prepared file, or its name under data/.", show_default="the model's own"),
@@ -21,19 +28,20 @@ def evaluate(
     csv: Annotated[Path | None, typer.Option(help="Write the per-class scores as CSV.")] = None,
     masks: Annotated[
         Path | None,
-        typer.Option(help="Score this folder of masks, whose ids are the dataset's, or MODEL's if given."),
+        typer.Option(help="Score this folder of masks, coded like the dataset's, or with MODEL's ids."),
     ] = None,
     device: options.Device = "auto",
     balance: options.Balance = 0.0,
     flip: options.Flip = False,
     scales: options.Scales = "1",
+    tiles: options.Tiles = False,
 ) -> None:
-    """Score a model: pixel accuracy (PA), class accuracy (CA) and mean IoU."""
+    """Score a model: pixel accuracy (PA), class accuracy (CA), IoU, Dice and precision."""
     from crrn_cli import api
 
     with Terminal() as terminal:
-        summary = api.evaluate(
-            model,
+        summaries = api.evaluate(
+            models or [],
             data,
             split=split,
             report=report,
@@ -43,17 +51,26 @@ def evaluate(
             balance=balance,
             flip=flip,
             scales=options.parse_scales(scales),
+            tiles=tiles,
             reporter=terminal,
         )
-    show_json(summary) if as_json else _show_scores(summary)
-    for note in (*summary["warnings"], *(f"Wrote {file}" for file in (csv, report) if file)):
-        say(note)
+    if not as_json:
+        _show_scores(summaries)
+    for summary in summaries:
+        if as_json:
+            show_json(summary)
+        for warning in summary["warnings"]:
+            say(f"{summary['model']}: {warning}" if summaries[1:] else warning)
 
 
-def _show_scores(summary: dict[str, Any]) -> None:
+def _show_scores(summaries: list[dict[str, Any]]) -> None:
     from crrn_cli.evaluation.scores import percent
+    from crrn_cli.evaluation.tables import class_rows, headline_rows
 
-    rows = [(c["name"], c["pixels"], percent(c["accuracy"]), percent(c["iou"])) for c in summary["classes"]]
-    show_table(("Class", "Pixels", "Accuracy", "IoU"), rows)
-    pa, ca, miou = (percent(summary[key]) for key in ("pa", "ca", "miou"))
-    show(f"PA {pa}   CA {ca}   mIoU {miou}   ({summary['images']:,} images, {summary['pixels']:,} pixels)")
+    first, (titles, rows) = summaries[0], class_rows(summaries)
+    classes = [
+        (first["classes"][id_]["name"], first["classes"][id_]["pixels"], *map(percent, row)) for id_, row in rows
+    ]
+    show_table(("Class", "Pixels", *titles), classes)
+    show_table(("Score (95% interval)", *(summary["model"] for summary in summaries)), headline_rows(summaries))
+    show(f"{first['images']:,} images, {first['pixels']:,} labelled pixels")

@@ -26,6 +26,9 @@ Balance = Annotated[
     ),
 ]
 Flip = Annotated[bool, typer.Option("--flip", help="Average with the mirrored photo.", rich_help_panel=PREDICTION)]
+Tiles = Annotated[
+    bool, typer.Option("--tiles", help="Work in tiles, at the training images' scale.", rich_help_panel=PREDICTION)
+]
 Scales = Annotated[
     str,
     typer.Option(

@@ -8,7 +8,6 @@ import typer
 
 from crrn_cli.cli.info import show_dataset
 from crrn_cli.cli.terminal import Terminal, say, show_table
-from crrn_cli.errors import UsageError
 from crrn_cli.utils.shell import command
 
 WHERE, MEANING, PHOTOS, SPLITS = "Where the labels are", "What they mean", "The photos", "Splits"
@@ -47,6 +46,9 @@ def prepare(
     keep_unannotated: Annotated[
         bool, _option(WHERE, "Keep photos without labels, as all background.", "--keep-unannotated")
     ] = False,
+    with_labelme: Annotated[
+        bool, _option(WHERE, "Add the folder's LabelMe files to the other labels.", "--with-labelme")
+    ] = False,
     classes: Annotated[
         str | None, _option(MEANING, "The names of the masks' values, in rising order.", metavar="A,B,C")
     ] = None,
@@ -80,11 +82,8 @@ def prepare(
         say(f"Next: {command('prepare', 'siftflow')}, or {command('prepare', 'FOLDER')} for your own images.")
         return
     options: dict[str, Any] = context.params | {"images": images or None, "masks": masks or None}
-    try:
-        with Terminal() as terminal:
-            path = api.prepare(**options, reporter=terminal)
-    except UsageError as error:
-        raise typer.BadParameter(str(error)) from None
+    with Terminal() as terminal:
+        path = api.prepare(**options, reporter=terminal)
     with closing(Dataset(path)) as dataset:
         show_dataset(dataset)
     say(f"Next: {command('train', path)}")

@@ -9,7 +9,7 @@ import typer
 from crrn_cli import STARTED
 from crrn_cli.cli import options
 from crrn_cli.cli.terminal import Terminal, say, show, show_table
-from crrn_cli.errors import Stopped, UsageError
+from crrn_cli.errors import Stopped
 from crrn_cli.training.presets import BASE_RATES, DEFAULT_PRESET, PRESETS, parse_options
 from crrn_cli.utils.shell import command
 
@@ -109,12 +109,9 @@ def train(
         for name, value in context.params.items()
         if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE"
     }
-    try:
-        given = parse_options(
-            {k: v for k, v in typed.items() if k not in ("data", "out", "resume", "all_folds", "device", "eager")}
-        )
-    except UsageError as error:
-        raise typer.BadParameter(str(error)) from None
+    given = parse_options(
+        {k: v for k, v in typed.items() if k not in ("data", "out", "resume", "all_folds", "device", "eager")}
+    )
     try:
         with Terminal() as terminal:
             folder = api.train(

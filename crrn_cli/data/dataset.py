@@ -41,6 +41,12 @@ def locate_dataset(data: str | Path | None) -> Path:
     raise CrrnError(f"{data}: no such prepared dataset. Make one with crrn prepare.")
 
 
+def split_page(name: str) -> tuple[str, int]:
+    """An image's name as its file and its page in a stack, or 0."""
+    file, _, page = name.rpartition("#")
+    return (file, int(page)) if page.isdecimal() else (name, 0)
+
+
 def hash_fraction(digests: np.ndarray | int, part: int) -> np.ndarray:
     """Each image's fixed number from 0 to 1. Parts 0 and 1 are independent."""
     return (np.asarray(digests, np.uint64) >> np.uint64(32 * part) & np.uint64(2**32 - 1)) / 2**32
@@ -94,10 +100,6 @@ class Dataset:
             self._patches, self._labels = file["blocks"], file["labels"]
             # Version 1 has none of these.
             self.groups = self._table("images/group").astype(np.uint64) if "images/group" in file else self.digests
-            has_flags = "images/model_labelled" in file
-            self.is_model_labelled = (
-                self._table("images/model_labelled") > 0 if has_flags else np.zeros(len(self), bool)
-            )
             self.origin = msgspec.convert(json.loads(file.attrs.get("origin", '""')), str)
             self.intensity = msgspec.json.decode(file.attrs.get("intensity", "{}"), type=Intensity)
             encoding = json.loads(file.attrs.get("encoding", "null"))
@@ -119,7 +121,6 @@ class Dataset:
             self._folds,
             self.digests,
             self.groups,
-            self.is_model_labelled,
             self.sizes,
             self.working_sizes,
             self.first_patches,
@@ -151,9 +152,7 @@ class Dataset:
         """Each image's fold, from 1, or 0. Without a recipe's, there are five, and a given test split stays out."""
         if self._folds.any():
             return self._folds
-        usable = (
-            np.isin(self._stored_splits, SPLITS[:2] if self._has_given_splits else SPLITS) & ~self.is_model_labelled
-        )
+        usable = np.isin(self._stored_splits, SPLITS[:2] if self._has_given_splits else SPLITS)
         indices = np.flatnonzero(usable)[np.argsort(self.groups[usable], kind="stable")]
         folds = np.zeros(len(self), np.int64)
         folds[indices] = assign_folds(self.groups[indices], DEFAULT_FOLDS)
@@ -168,7 +167,7 @@ class Dataset:
             self.splits[self.splits == "test"] = "unused"
             self.splits[self.folds > 0] = "train"
             self.splits[self.folds == fold] = "test"
-        is_chosen = (hash_fraction(self.groups, 1) < holdout) & ~self.is_model_labelled
+        is_chosen = hash_fraction(self.groups, 1) < holdout
         self.splits[(self.splits == "train") & is_chosen] = "val"
 
     def mask_names(self) -> list[list[MaskName]]:

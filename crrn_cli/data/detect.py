@@ -48,8 +48,8 @@ def _ask_if_benchmark(source: Source) -> None:
             raise Question(f"{source.root}: is laid out like {recipe.title}.", {"Its recipe reads it": answer})
 
 
-def detect(source: Source, recipe: Recipe) -> Recipe:
-    """The recipe, with its format and its patterns filled in."""
+def detect(source: Source, recipe: Recipe, has_corrections: bool) -> Recipe:
+    """The recipe, with its format and its patterns filled in. `source` lacks any corrections."""
     if recipe.format not in ("auto", *FORMATS):
         raise CrrnError(f"{recipe.format} is not a format. They are: {', '.join(FORMATS)}.")
     if recipe.format != "auto" and (not FORMATS[recipe.format].has_masks or (recipe.images and recipe.masks)):
@@ -59,6 +59,8 @@ def detect(source: Source, recipe: Recipe) -> Recipe:
     unused: list[str] = []
     has_mask_pattern = _matches(recipe.masks, source.images)
     for name, format_ in FORMATS.items():
+        if name == "labelme" and recipe.with_labelme:
+            continue
         if recipe.format in ("auto", name) and not (recipe.masks and (format_.has_masks or has_mask_pattern)):
             for options in format_.detect(narrow):
                 readings[" in ".join([f"To read {format_.title}", *options.get("masks", [])])] = {
@@ -70,7 +72,7 @@ def detect(source: Source, recipe: Recipe) -> Recipe:
     if recipe.format in ("auto", "masks") and not has_convention and (has_mask_pattern or not recipe.masks):
         if not readings and not recipe.masks:
             _refuse_unread(source, only_with_pictures=True)
-        others = brush_files(source) | (source.model_masks if readings else set())
+        others = brush_files(source)
         is_blocked = readings and any(unread.has_pictures and unread.find(source) for unread in UNREAD)
         names = [] if is_blocked else [name for name in source.images if name not in others]
         masks, unused = mask_readings(source, names)
@@ -80,6 +82,8 @@ def detect(source: Source, recipe: Recipe) -> Recipe:
             masks, unused = mask_readings(source, names, matrices)
         unused = [] if recipe.masks or (readings and not masks) else unused
         readings |= _with_given_side(masks, recipe, source)
+    if not readings and (has_corrections or recipe.with_labelme):
+        return replace(recipe, format="labelme")
     if not readings:
         _refuse_unread(source, only_with_pictures=False)
         shown = list({name.rpartition("/")[0]: name for name in source.images}.values())
@@ -87,8 +91,12 @@ def detect(source: Source, recipe: Recipe) -> Recipe:
             f"{source.root}: no photos with annotations found"
             + (f", among pictures such as {examples(shown)}." if shown else ".")
             + (f" No photos have the names of the masks in {examples(unused)}." if unused else "")
+            + " Masks that crrn label wrote count once they are corrected." * bool(source.model_masks)
             + f" Say where they are, as in {EXAMPLE}. docs/your-data.md shows each format."
         )
+    if len(readings) == 2 and {"format": "labelme"} in readings.values():
+        other = next(options for options in readings.values() if options != {"format": "labelme"})
+        readings["To read both, with LabelMe's files first where a photo has two"] = other | {"with_labelme": True}
     if len(readings) > 1:
         raise Question(f"{source.root}: can be read in more than one way. Choose the labels to learn.", readings)
     if unused:

@@ -57,8 +57,12 @@ def _fetch(url: str, target: Path, checksums: list[str], reporter: Reporter) -> 
             raise ValueError("the answer is empty or a web page")
 
 
+def cached_path(entry: dict[str, list[str]]) -> Path:
+    return cache_folder() / "downloads" / short_hash(entry["urls"][0]) / file_name(entry["urls"][0])
+
+
 def _download(entry: dict[str, list[str]], recipe: Recipe, reporter: Reporter) -> Path:
-    target = cache_folder() / "downloads" / short_hash(entry["urls"][0]) / file_name(entry["urls"][0])
+    target = cached_path(entry)
     failures = {}
     with file_lock(target, wait=True):
         remove_partials(target)

@@ -15,6 +15,7 @@ from crrn_cli.utils.progress import SILENT, Reporter
 T = TypeVar("T")
 R = TypeVar("R")
 
+OUTSIDE, UNREVIEWED = "outside the patterns", "labelled by a model and not reviewed"  # reasons to leave files out
 EXAMPLES, MOST_LINES = 3, 12
 PARTICULARS = re.compile(r"\(.*\)|#[0-9a-f]{6}|\S*[/\\]\S*|\d+")  # what differs between messages of one cause
 

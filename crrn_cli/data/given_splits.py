@@ -112,4 +112,8 @@ def with_given_splits(
             given, origins = given if given[0] == "train" else [None] * len(samples), []
         elif "train" not in given:
             given = [split or "train" for split in given]
+    # A correction goes where its photo is, if that is in the dataset already.
+    given = [
+        None if each.is_correction and split == "train" else split for each, split in zip(samples, given, strict=True)
+    ]
     return [replace(sample, split=split) for sample, split in zip(samples, given, strict=True)], " and ".join(origins)

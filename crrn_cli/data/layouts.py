@@ -192,7 +192,7 @@ class LayoutFinder:
     def __init__(self, source: Source, names: Sequence[str], labels: Sequence[str] = ()) -> None:
         self.source, self._labels = source, set(labels)
         self.names = [name for name in (*names, *labels) if not NOT_LABELS.search(name)] or list(names)
-        self._photos = [name for name in self.names if name not in self._labels and name not in source.model_masks]
+        self._photos = [name for name in self.names if name not in self._labels]
         self._words = {
             name: {w for part in name.rpartition(".")[0].split("/") for w in words(part)} for name in self.names
         }

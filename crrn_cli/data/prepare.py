@@ -10,10 +10,11 @@ import numpy as np
 
 from crrn_cli.classes import VOID, ClassTable
 from crrn_cli.data.class_choice import choose_classes
+from crrn_cli.data.corrections import find_corrections, with_corrections, without_corrections
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.data.detect import detect
 from crrn_cli.data.duplicates import thumbnail
-from crrn_cli.data.findings import Findings, examples
+from crrn_cli.data.findings import UNREVIEWED, Findings, examples
 from crrn_cli.data.formats import FORMATS
 from crrn_cli.data.given_splits import with_given_splits
 from crrn_cli.data.groups import find_groups
@@ -59,10 +60,11 @@ def prepare(
             earlier.check_origin(made_from)
         remove_partials(out)
         with open_source(recipe, origin, reporter) as source:
-            recipe = detect(source, recipe)
+            corrections = find_corrections(source)
+            recipe = detect(without_corrections(source, corrections), recipe, bool(corrections))
             patterns = quoted(option_words({"images": recipe.images, "masks": recipe.masks}))
             reporter.note(f"Reading {FORMATS[recipe.format].title}" + (f": {patterns}" if patterns else "."))
-            annotations = _read(source, recipe, findings)
+            annotations = _read(source, corrections, recipe, findings)
             recipe = _write(annotations, source, recipe, out, made_from, earlier, findings)
         sheet = out.with_suffix(".sheet.jpg")
         with closing(Dataset(out)) as dataset:
@@ -70,9 +72,14 @@ def prepare(
     return Prepared(recipe, annotations.names, findings, sheet)
 
 
-def _read(source: Source, recipe: Recipe, findings: Findings) -> Annotations:
+def _read(source: Source, corrections: list[str], recipe: Recipe, findings: Findings) -> Annotations:
     format_ = FORMATS[recipe.format]
-    annotations = format_.read(source if format_.has_masks else source.narrowed(recipe), recipe, findings)
+    main = source if recipe.format == "labelme" else without_corrections(source, corrections)
+    annotations = format_.read(main if format_.has_masks else main.narrowed(recipe), recipe, findings)
+    if recipe.format != "labelme" and (corrections or recipe.with_labelme):
+        documents = source.documents(".json") if recipe.with_labelme else corrections
+        annotations = with_corrections(annotations, documents, source, recipe, findings)
+    findings.left_out[UNREVIEWED] += [] if corrections else source.model_masks
     samples, background = list(annotations.samples), annotations.background
     if not 0 < len(samples) <= MAX_IMAGES:
         findings.raise_problems(can_skip=False)

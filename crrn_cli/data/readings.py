@@ -36,14 +36,12 @@ def _are_rivals(one: Layout, other: Layout) -> bool:
     return one.images == other.images and is_elsewhere and bool(one.oddness[1] + other.oddness[1])
 
 
-def _is_outdone(layout: Layout, other: Layout, source: Source) -> bool:
+def _is_outdone(layout: Layout, other: Layout) -> bool:
     """Whether the other layout leaves no doubt: images/ is meant and not depth/, and labels and not previews."""
     masks = set(layout.mask_names)
     if masks <= set(other.mask_names) and other.oddness[0] == 0 < layout.oddness[0]:
         return True
-    is_guess = not layout.has_labels or masks <= source.model_masks
-    is_real = other.has_labels and not set(other.mask_names) <= source.model_masks
-    return is_guess and is_real and bool(layout.pairs.keys() & other.pairs.keys())
+    return other.has_labels and not layout.has_labels and bool(layout.pairs.keys() & other.pairs.keys())
 
 
 def _merged(patterns: Sequence[str], field: str) -> str | None:
@@ -139,7 +137,7 @@ def _unused_folders(finder: LayoutFinder, layouts: list[Layout]) -> list[str]:
     folders: dict[str, list[str]] = defaultdict(list)
     for name in finder.names:
         folder = name.rpartition("/")[0]
-        if folder not in used and name not in finder.source.model_masks and not any(p.match(name) for p in per_photo):
+        if folder not in used and not any(p.match(name) for p in per_photo):
             folders[folder].append(name)
 
     def holds_masks(folder: str, names: list[str]) -> bool:
@@ -157,7 +155,7 @@ def mask_readings(source: Source, names: Sequence[str], labels: Sequence[str] = 
     """The likely readings, and the folders of masks that none of them uses."""
     finder = LayoutFinder(source, names, labels)
     found = finder.find()
-    layouts = [each for each in found if not any(_is_outdone(each, other, source) for other in found)]
+    layouts = [each for each in found if not any(_is_outdone(each, other) for other in found)]
     unused = _unused_folders(finder, found)
     rivals = [each for each in layouts if any(_are_rivals(each, other) for other in layouts if other is not each)]
     rest = [(layout.images, layout.masks) for layout in layouts if layout not in rivals]

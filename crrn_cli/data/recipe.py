@@ -48,6 +48,7 @@ class Recipe:
     mask_colours: dict[str, str] = field(default_factory=dict)
     uncovered: Literal["background", "void"] = "background"
     keep_unannotated: bool = False
+    with_labelme: bool = False
     normalise_names: bool = False
     skip_bad: bool = False
     bands: list[int] = field(default_factory=list)

@@ -26,7 +26,7 @@ class Sample:
     group: str | None = None
     id: str | None = None  # a shorter name, by which a split list may call it
     masks: tuple[MaskName, ...] = ()
-    is_model_labelled: bool = False
+    is_correction: bool = False  # it replaces any other labels of its photo
 
 
 @dataclass(frozen=True)

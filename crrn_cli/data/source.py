@@ -39,18 +39,26 @@ class Source:
         self.root = root
         self.files = {compose("/".join(path.parts[len(root.parts) :])): path for path in files}
         stamps = {name: read_stamp(path) for name, path in self.files.items() if is_image(path)}
-        self.images = [name for name, stamp in stamps.items() if not stamp or stamp.kind == "mask"]
-        self.model_masks = {name for name in self.images if stamps[name]}
-        self.photos = [name for name in self.images if not stamps[name]]  # and masks, until a reading tells them apart
+        self.images = [name for name, stamp in stamps.items() if not stamp]
+        self.model_masks = [name for name, stamp in stamps.items() if stamp and stamp.kind == "mask"]
+        self.photos = self.images  # and masks, until a reading tells them apart
         self._documents = [name for name in self.files if name not in stamps]
         self._sniffed: dict[str, dict[str, bytes]] = {}
 
+    def _with(self, images: list[str], photos: list[str], documents: list[str]) -> "Source":
+        part = copy.copy(self)
+        part.images, part.photos, part._documents, part._sniffed = images, photos, documents, {}
+        vars(part).pop("_matcher", None)
+        return part
+
     def narrowed(self, recipe: Recipe) -> "Source":
         """With only the photos and annotation files that the recipe's patterns match, where it has any."""
-        narrow = copy.copy(self)
-        narrow.photos = _selected(self.photos, recipe.images)
-        narrow._documents, narrow._sniffed = _selected(self._documents, recipe.masks), {}
-        return narrow
+        return self._with(self.images, _selected(self.photos, recipe.images), _selected(self._documents, recipe.masks))
+
+    def without(self, names: set[str]) -> "Source":
+        return self._with(
+            *([n for n in each if n not in names] for each in (self.images, self.photos, self._documents))
+        )
 
     def documents(self, *suffixes: str) -> list[str]:
         return [name for name in self._documents if name.lower().endswith(suffixes)]

@@ -91,17 +91,18 @@ def assign_splits(
     digests = np.array([entry.digest for entry in entries], np.uint64)
     splits = np.array([sample.split or "" for sample in samples], object)
     folds, keys = np.zeros(len(entries), int), groups.keys.copy() if groups else digests.copy()
-    by_model = np.array([sample.is_model_labelled for sample in samples])
-    splits[by_model] = "train"
+    is_correction = np.array([sample.is_correction for sample in samples])
     # A folder called train is all the data, unless another split is given.
     is_split = np.isin(splits, ("val", "test")).any()
-    is_open = ~by_model & ((splits == "") | ~is_split)
+    is_open = (splits == "") | ~is_split
     if is_ranked(recipe):
         held, folds[is_open] = _by_rank((keys if groups else np.arange(len(keys)))[is_open], recipe)
     else:
-        given = dict(zip(keys[~is_open & ~by_model], splits[~is_open & ~by_model], strict=True))
+        given = dict(zip(keys[~is_open], splits[~is_open], strict=True))
         for at in np.flatnonzero(is_open & np.isin(keys, np.array(list(given), np.uint64))):
             splits[at], is_open[at] = given[keys[at]], False
+        if is_split:  # a given test split does not grow
+            splits[is_open & is_correction], is_open[is_correction] = "train", False
         chosen = keys[is_open]
         held = _by_hash(chosen, recipe.test_share, set(splits[~is_open])) if is_open.any() else np.zeros(0, bool)
         keys[is_open] = chosen
@@ -118,9 +119,9 @@ def assign_splits(
         )
     elif groups:
         _leave_out_copies(splits, groups, names, findings)
-    if by_model.any():  # a model's guess yields to the user's own labels for the same photo
-        splits[by_model & np.isin(digests, digests[~by_model])] = "unused"
-        findings.notes.append(f"{by_model.sum()} annotations are model-labelled and uncorrected, so none is held out.")
-    for entry, split, fold, key, is_guess in zip(entries, splits, folds, keys, by_model, strict=True):
-        entry.split, entry.fold, entry.group, entry.is_model_labelled = split, int(fold), int(key), bool(is_guess)
+    is_replaced = ~is_correction & np.isin(digests, digests[is_correction])
+    splits[is_replaced], folds[is_replaced] = "unused", 0
+    findings.left_out["labels that a correction replaces"] += list(names[is_replaced])
+    for entry, split, fold, key in zip(entries, splits, folds, keys, strict=True):
+        entry.split, entry.fold, entry.group = split, int(fold), int(key)
     return bool(is_open.any())

@@ -45,7 +45,6 @@ class Entry:
     first_block: int = 0
     first_label: int = 0
     group: int | None = None  # by default the digest
-    is_model_labelled: bool = False
     masks: Sequence[MaskName] = ()
 
 
@@ -149,7 +148,6 @@ class DatasetWriter:
             self._file[f"images/{key}"] = np.array(column(key), np.int64)
         groups = [entry.digest if entry.group is None else entry.group for entry in self.entries]
         self._file["images/group"] = np.array(groups, np.uint64)
-        self._file["images/model_labelled"] = np.array(column("is_model_labelled"), np.uint8)
         self._file["images/masks"] = text([json.dumps(masks) for masks in column("masks")])
         content = [classes.names, sizing, *map(column, ("digest", "split", "fold"))]
         # Data that needs neither keeps the digest that version 1 gave it, so its runs can go on.

@@ -9,8 +9,9 @@ import numpy as np
 from crrn_cli.classes import VOID, ClassTable
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.errors import CrrnError
-from crrn_cli.evaluation.scores import Scores, count_confusion
+from crrn_cli.evaluation.scores import Scores, class_counts, count_confusion
 from crrn_cli.inference.labeler import Labeler
+from crrn_cli.rasters import Raster
 from crrn_cli.utils.parallel import WORKERS, thread_map
 from crrn_cli.utils.progress import SILENT, Reporter
 
@@ -21,7 +22,7 @@ Predictor = Callable[[int], np.ndarray]
 @dataclass(frozen=True)
 class Evaluation:
     scores: Scores
-    accuracies: dict[int, float]  # the pixel accuracy of each image that has labels
+    counts: np.ndarray  # (images, 3, classes): each image's `class_counts`
     seen: int | None  # how many of the images the model has trained on, if that is known
     warnings: list[str]
 
@@ -37,12 +38,30 @@ def class_lookup(source: ClassTable, dataset: Dataset) -> np.ndarray:
     return lookup
 
 
-def model_predictor(labeler: Labeler, dataset: Dataset) -> Predictor:
+def need_for_originals(labeler: Labeler, dataset: Dataset, indices: np.ndarray) -> str | None:
+    """Why the stored photos would not give the maps that `label` gives, if they would not."""
+    sizes, stored = dataset.sizes[indices], dataset.working_sizes[indices]
+    theirs, ours = labeler.card.intensity, dataset.intensity
+    if theirs.bands != ours.bands or (ours.range and theirs.range != ours.range):
+        return "The model has another range or other bands than the dataset"
+    if (sizes == stored).all():
+        return None
+    if labeler.scales != [1]:
+        return "With --scales the model sees photos at sizes that are not stored"
+    is_stored = [labeler.sizing.working_size(tuple(size)) for size in sizes.tolist()] == list(
+        map(tuple, stored.tolist())
+    )
+    return None if is_stored else "The model works at another size than the dataset is stored at"
+
+
+def model_predictor(labeler: Labeler, dataset: Dataset, original: Callable[[int], Raster] | None = None) -> Predictor:
+    """`original` gives a photo as it was before it was stored."""
     lookup = class_lookup(labeler.card.classes, dataset)
 
     def predict(index: int) -> np.ndarray:
         height, width = dataset.sizes[index].tolist()
-        return cv2.LUT(labeler.maps(dataset.photo(index), (height, width))[0], lookup)
+        photo = original(index).to_rgb(labeler.card.intensity) if original else dataset.photo(index)
+        return cv2.LUT(labeler.maps(photo, (height, width))[0], lookup)
 
     return predict
 
@@ -57,14 +76,13 @@ def score(
 ) -> Evaluation:
     """`trained_on` has the digests of the images behind the predictions, or is None if they are unknown."""
     classes = len(dataset.classes)
-    total, accuracies = np.zeros((classes, classes + 1), np.int64), {}
+    total, counts = np.zeros((classes, classes + 1), np.int64), np.zeros((len(indices), 3, classes), np.int64)
     matrices = thread_map(
         lambda index: count_confusion(dataset.labels(index), predict(index), classes), indices.tolist(), workers
     )
-    for matrix, index in zip(reporter.track("Scoring", matrices, len(indices)), indices.tolist(), strict=True):
+    for at, matrix in enumerate(reporter.track("Scoring", matrices, len(indices))):
         total += matrix
-        if matrix.any():
-            accuracies[index] = float(matrix.trace() / matrix.sum())
+        counts[at] = class_counts(matrix)
     seen = None if trained_on is None else int(np.isin(dataset.digests[indices], trained_on).sum())
     leak = f"The model has trained on {seen or 0:,} of these {len(indices):,} images, so the scores are too high."
-    return Evaluation(Scores(dataset.classes.names, total, len(indices)), accuracies, seen, [leak] if seen else [])
+    return Evaluation(Scores(dataset.classes.names, total, len(indices)), counts, seen, [leak] if seen else [])

@@ -9,7 +9,7 @@ import numpy as np
 
 from crrn_cli.artifacts.stamps import read_stamp
 from crrn_cli.classes import VOID, ClassTable
-from crrn_cli.data.dataset import Dataset
+from crrn_cli.data.dataset import Dataset, split_page
 from crrn_cli.data.encoding import Encoding, MaskName
 from crrn_cli.data.findings import examples
 from crrn_cli.data.mask_files import MATRIX_SUFFIXES, WHITE, Mask, read_masks_of
@@ -28,18 +28,12 @@ SAMPLES = 50  # masks that decide how all are coded
 Found = list[tuple[list[ImageFile], str | None]]  # an image's masks, each with the class that it alone marks
 
 
-def _split_page(name: str) -> tuple[str, int]:
-    """An image's name in a dataset as its file and its page, or 0."""
-    file, _, page = name.rpartition("#")
-    return (file, int(page)) if page.isdecimal() else (name, 0)
-
-
 def _files_of(name: str, sources: list[MaskName], matcher: FileMatcher[Path]) -> list[tuple[Path, str | None]]:
     """The masks that the image was prepared from, if they are there, and otherwise the one that is named after it."""
     own = [(path, marked) for mask, marked in sources for path in matcher.find(mask) if path.name == Path(mask).name]
     if own and len(own) == len(sources):
         return own
-    photo, page = _split_page(name)
+    photo, page = split_page(name)
     folders, stem, _ = split_path(photo.removesuffix(".json"))
     stems = [page_stem(stem, page), stem] if page else [stem]
     paths = next(filter(None, (matcher.find("/".join([*folders, each])) for each in stems)), [])
@@ -58,7 +52,7 @@ def _find_masks(folder: Path, dataset: Dataset, indices: np.ndarray) -> dict[int
     masks: dict[int, Found] = {}
     for index in indices.tolist():
         try:
-            files, page = _files_of(dataset.names[index], sources[index], matcher), _split_page(dataset.names[index])[1]
+            files, page = _files_of(dataset.names[index], sources[index], matcher), split_page(dataset.names[index])[1]
         except CrrnError as error:
             problems.append(str(error))
             continue

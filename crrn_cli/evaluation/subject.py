@@ -3,8 +3,6 @@
 from contextlib import closing, suppress
 from pathlib import Path
 
-import numpy as np
-
 from crrn_cli.artifacts.card import Card
 from crrn_cli.artifacts.run import Run
 from crrn_cli.classes import VOID
@@ -59,7 +57,7 @@ def choose_split(dataset: Dataset, split: str | None) -> str:
     return chosen
 
 
-def cautions(model: Path, card: Card, dataset: Dataset, indices: np.ndarray) -> list[str]:
+def cautions(model: Path, card: Card, dataset: Dataset) -> list[str]:
     notes = []
     if model.suffix == ".onnx":
         notes.append("An ONNX file does not list its training images, so any overlap with these is unknown.")
@@ -73,7 +71,4 @@ def cautions(model: Path, card: Card, dataset: Dataset, indices: np.ndarray) -> 
         ]
         missing = f" The model lacks {', '.join(unknown)}; those pixels count as wrong." if unknown else ""
         notes.append(f"Classes are matched by name.{missing}")
-    stored, wanted = dataset.working_sizes[indices[0]], card.sizing.working_size(tuple(dataset.sizes[indices[0]]))
-    if (stored != wanted).any():
-        notes.append("The dataset is stored at another size than the model's, so its photos are resized twice.")
     return notes

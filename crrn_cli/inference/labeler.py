@@ -67,7 +67,7 @@ class Labeler:
         self.classes = list(self.card.classes.names)
         self.sizing = replace(self.card.sizing, mode="tiles") if tiles else self.card.sizing
         self.options = (balance, flip, tuple(scales), tiles)
-        self._flip, self._scales = flip, sorted(scales, reverse=True)
+        self._flip, self.scales = flip, sorted(scales, reverse=True)
         self._shift = -balance * np.array(self.card.log_prior, np.float32)[:, None, None] if balance else None
 
     def label(self, image: Picture) -> np.ndarray:
@@ -110,16 +110,20 @@ class Labeler:
         return Raster(values[..., :1] if values.shape[2] == 2 and intensity == PLAIN else values)
 
     def maps(
-        self, rgb: np.ndarray, original: Size | None = None, readouts: Sequence[Readout] = (upsample_argmax,)
+        self,
+        rgb: np.ndarray,
+        original: Size | None = None,
+        readouts: Sequence[Readout] = (upsample_argmax,),
+        observe: Callable[[np.ndarray], None] = lambda _: None,
     ) -> list[np.ndarray]:
         """What each readout makes of the logits. They are held for one region at a time, so memory stays bounded."""
         size = original or (rgb.shape[0], rgb.shape[1])
         working = self.sizing.working_size(size)
         side = whole_blocks(
-            self.card.architecture.stride * math.sqrt(REGION_VALUES / len(self.classes)) / self._scales[0]
+            self.card.architecture.stride * math.sqrt(REGION_VALUES / len(self.classes)) / self.scales[0]
         )
         if self.sizing.mode != "tiles" or math.prod(working) <= side**2:
-            logits = self.logits(rgb, original)
+            observe(logits := self.logits(rgb, original))
             return [readout(logits, size) for readout in readouts]
         self._check_size(working)
         maps = [np.empty(size, np.uint8) for _ in readouts]
@@ -128,26 +132,26 @@ class Labeler:
             seen, kept = rescaled(seen, working, size), rescaled(kept, working, size)
             extent = (seen[0].stop - seen[0].start, seen[1].stop - seen[1].start)
             within = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(kept, seen, strict=True))
-            logits = self.logits(photo, extent)
+            observe(logits := self.logits(photo, extent))
             for whole, readout in zip(maps, readouts, strict=True):
                 whole[kept] = readout(logits, extent)[within]
         return maps
 
     def _check_size(self, working: Size) -> None:
-        if math.prod(working) * self._scales[0] ** 2 > 1.1 * MAX_PIXELS:
+        if math.prod(working) * self.scales[0] ** 2 > 1.1 * MAX_PIXELS:
             raise CrrnError("At the model's scale the photo is too large for tiles. Label it without --tiles.")
 
     def logits(self, rgb: np.ndarray, original: Size | None = None) -> np.ndarray:
         """float32 (classes, rows, columns), at the stride of the model. Give `original` if `rgb` is a resized copy."""
         height, width = self.sizing.working_size(original or (rgb.shape[0], rgb.shape[1]))
         self._check_size((height, width))
-        logits = self._at_scale(rgb, (height, width), self._scales[0])
-        for scale in self._scales[1:]:
+        logits = self._at_scale(rgb, (height, width), self.scales[0])
+        for scale in self.scales[1:]:
             coarser = self._at_scale(rgb, (height, width), scale)
             for plane, other in zip(logits, coarser, strict=True):
                 plane += cv2.resize(other, plane.shape[::-1])
-        if len(self._scales) > 1:
-            logits /= len(self._scales)
+        if len(self.scales) > 1:
+            logits /= len(self.scales)
         if self._shift is not None:
             logits += self._shift
         return logits

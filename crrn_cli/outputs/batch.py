@@ -1,17 +1,24 @@
 """Many inputs to their files. Each thread decodes, predicts and encodes, so the three overlap."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from crrn_cli.classes import VOID, ClassTable, name_key
+from crrn_cli.data.findings import examples
 from crrn_cli.data.mask_files import read_mask
 from crrn_cli.drawing import class_shares, draw_overlay
 from crrn_cli.errors import CrrnError, WriteError
-from crrn_cli.images import encode_jpeg, encode_png
+from crrn_cli.images import count_ids, cutout, encode_cutout, encode_jpeg, encode_png
 from crrn_cli.inference.labeler import Labeler, confidence, without_missing
+from crrn_cli.inference.uncertainty import Uncertainty
 from crrn_cli.inference.upsample import upsample_argmax
-from crrn_cli.outputs.names import Job, is_video, plan_jobs
+from crrn_cli.outputs.inputs import POLYGONS, Input, is_video
+from crrn_cli.outputs.jobs import EXTRACTS, Job, Planner
+from crrn_cli.outputs.measurements import Measurements, PixelArea, count_objects, read_pixel_area
 from crrn_cli.utils.files import file_lock, remove_abandoned
 from crrn_cli.utils.parallel import thread_map
 from crrn_cli.utils.progress import SILENT, Reporter
@@ -21,77 +28,109 @@ LARGE = 2_000_000  # pixels, from which a second thread for the map pays
 
 
 @dataclass(frozen=True)
+class Request:
+    kinds: Sequence[str]  # of files
+    skip_done: bool = False
+    measures: bool = False  # objects and areas
+    pixel_area: PixelArea | None = None  # in place of the files' own
+
+
+@dataclass(frozen=True)
 class Result:
     job: Job
-    shares: dict[int, float] = field(default_factory=dict)
-    frames: int | None = None
+    measurements: Measurements | None = None  # of a photo
+    frames: int | None = None  # of a video
     error: CrrnError | None = None
     was_skipped: bool = False
 
 
-def label_photo(labeler: Labeler, job: Job) -> dict[int, float]:
-    classes = labeler.card.classes
+def extract_kinds(wanted: Sequence[str], classes: ClassTable) -> list[str]:
+    """The kinds of file for --extract."""
+    known = {name_key(name): name for name in classes.names}
+    if unknown := [name for name in wanted if name_key(name) not in known]:
+        raise CrrnError(f"--extract {unknown[0]}: the model's classes are {examples(classes.names, 60)}.")
+    names = dict.fromkeys(name if name in classes.names else known[name_key(name)] for name in wanted)
+    return [f"{kind}:{name}" for name in names for kind in EXTRACTS]
+
+
+def _measure(job: Job, ids: np.ndarray, pixels: np.ndarray, uncertainty: float, request: Request) -> Measurements:
+    if not request.measures:
+        return Measurements(pixels, uncertainty)
+    area = request.pixel_area or read_pixel_area(job.input, job.georeference)
+    return Measurements(pixels, uncertainty, count_objects(ids, pixels), area)
+
+
+def _write_extracts(job: Job, ids: np.ndarray, rgb: np.ndarray, classes: ClassTable) -> None:
+    for name in (kind.partition(":")[2] for kind in job.targets if kind.startswith("binary:")):
+        binary, place = (ids == classes.names.index(name)) * np.uint8(255), job.georeference
+        job.write(f"binary:{name}", place.encode(binary) if place else encode_png(binary))
+        job.write(f"cutout:{name}", place.encode(cutout(rgb, binary)) if place else encode_cutout(rgb, binary))
+
+
+def label_photo(labeler: Labeler, job: Job, request: Request) -> Measurements:
+    classes, place, uncertainty = labeler.card.classes, job.georeference, Uncertainty()
     rgb, missing = labeler.read(job.image)
-    size = (rgb.shape[0], rgb.shape[1])
-    if "overlay" in job.targets and max(size) > LONGEST_JPEG_SIDE:
+    if "overlay" in job.targets and max(rgb.shape[:2]) > LONGEST_JPEG_SIDE:
         raise CrrnError(f"{job.input}: too long for a JPEG overlay. Pass --no-overlay.")
-    ids, *others = labeler.maps(rgb, None, [upsample_argmax, *[confidence] * ("confidence" in job.targets)])
-    ids = without_missing(ids, missing)
+    readouts = [upsample_argmax, *[confidence] * ("confidence" in job.targets)]
+    ids, *others = labeler.maps(rgb, None, readouts, uncertainty.add)
+    ids = without_missing(without_missing(ids, missing), place.masked() if place and place.has_mask_band else None)
     if others:
-        job.write("confidence", encode_png(others[0]))
-    if "polygons" in job.targets:
-        from crrn_cli.outputs.polygons import labelme_document
+        job.write("confidence", encode_png(others.pop()))
+    if "polygons" in job.targets and not job.is_reviewed:
+        from crrn_cli.outputs.labelme import labelme_document
 
-        job.write("polygons", labelme_document(ids, classes, rgb, job.input, job.targets["polygons"]))
+        job.write("polygons", labelme_document(job, ids, rgb, classes, labeler.card.intensity))
+    pixels = count_ids(ids)[: len(classes)]
 
-    def write_mask() -> None:
-        job.write("mask", encode_png(ids, classes.palette))
+    def write_mask() -> Measurements:
+        content = place.encode(ids, classes.palette, VOID) if place else encode_png(ids, classes.palette)
+        job.write("mask", content, uncertainty.value)
+        return _measure(job, ids, pixels, uncertainty.value, request)
 
     with ThreadPoolExecutor(1) as beside:
         finish_mask = beside.submit(write_mask).result if ids.size > LARGE else write_mask
-        shares = class_shares(ids, classes)
+        _write_extracts(job, ids, rgb, classes)
         if "overlay" in job.targets:
-            job.write("overlay", encode_jpeg(draw_overlay(rgb, ids, classes, shares)))
-        finish_mask()
-    return shares
+            job.write("overlay", encode_jpeg(draw_overlay(rgb, ids, classes, class_shares(pixels))))
+        return finish_mask()
 
 
 def label_files(
-    labeler: Labeler,
-    inputs: list[tuple[Path, Path]],
-    out: Path,
-    kinds: list[str],
-    skip_done: bool = False,
-    reporter: Reporter = SILENT,
+    labeler: Labeler, inputs: list[Input], out: Path, request: Request, reporter: Reporter = SILENT
 ) -> Iterator[Result]:
     """Photos in order, then videos. A file that fails gives a result with an error, and the rest go on."""
 
-    def attempt(job: Job) -> Result:
-        skip = skip_done and job.is_done
-        try:
-            if is_video(job.input):
-                from crrn_cli.outputs.video import count_frames, label_video
+    def run(job: Job) -> Result:
+        done = job.done if request.skip_done else None
+        if is_video(job.input):
+            from crrn_cli.outputs.video import count_frames, label_video
 
-                frames = count_frames(job.targets["overlay"]) if skip else label_video(labeler, job, reporter)
-                return Result(job, frames=frames, was_skipped=skip)
-            if skip:
-                return Result(
-                    job,
-                    class_shares(read_mask(job.targets["mask"]).values, labeler.card.classes),
-                    was_skipped=True,
-                )
-            return Result(job, label_photo(labeler, job))
+            frames = count_frames(job.targets["overlay"]) if done else label_video(labeler, job, reporter)
+            return Result(job, frames=frames, was_skipped=bool(done))
+        if not done:
+            return Result(job, label_photo(labeler, job, request))
+        ids = read_mask(job.targets["mask"]).values
+        pixels = count_ids(ids)[: len(labeler.classes)]
+        return Result(job, _measure(job, ids, pixels, done.uncertainty, request), was_skipped=True)
+
+    def attempt(job: Job) -> Result:
+        try:
+            result = run(job)
         except WriteError:
             raise  # every other file would fail too
         except CrrnError as error:
             return Result(job, error=error)
+        for path in job.stale:
+            path.unlink(missing_ok=True)
+        return result
 
     with file_lock(out, wait=True):
-        for folder in {folder for _, folder in inputs}:
-            remove_abandoned(folder)
-        settings = (labeler.card.digest, labeler.options)
-        photos = [entry for entry in inputs if not is_video(entry[0])]
-        videos = [entry for entry in inputs if is_video(entry[0])]
-        jobs = plan_jobs(photos, kinds, settings, labeler.card.intensity.files)
+        for folder in {each.folder for each in inputs}:
+            remove_abandoned(out / folder)
+            remove_abandoned(out / POLYGONS / folder)
+        planner = Planner(out, request.kinds, (labeler.card.digest, labeler.options))
+        photos = [each for each in inputs if not is_video(each.path)]
+        jobs = planner.jobs(photos, labeler.card.intensity.files)
         yield from reporter.track("Labeling", thread_map(attempt, jobs), len(photos))
-        yield from map(attempt, plan_jobs(videos, kinds, settings))
+        yield from map(attempt, planner.jobs(each for each in inputs if is_video(each.path)))

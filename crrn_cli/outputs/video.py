@@ -12,8 +12,9 @@ from av.video.reformatter import ColorRange, Colorspace
 from crrn_cli.artifacts.stamps import add_stamp
 from crrn_cli.drawing import LEGEND_SHARE, blend, class_shares, draw_legend
 from crrn_cli.errors import CrrnError, reading
+from crrn_cli.images import count_ids
 from crrn_cli.inference.labeler import Labeler
-from crrn_cli.outputs.names import Job
+from crrn_cli.outputs.jobs import Job
 from crrn_cli.utils.files import atomic_write
 from crrn_cli.utils.parallel import thread_map
 from crrn_cli.utils.progress import Reporter
@@ -72,7 +73,7 @@ def _overlays(labeler: Labeler, frames: Iterator[av.VideoFrame]) -> Iterator[tup
     def tint(frame: av.VideoFrame) -> tuple[av.VideoFrame, np.ndarray, dict[int, float]]:
         rgb = np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
         ids = labeler.label(rgb)
-        return frame, blend(rgb, ids, classes), class_shares(ids, classes)
+        return frame, blend(rgb, ids, classes), class_shares(count_ids(ids)[: len(classes)])
 
     shown: dict[int, None] = {}  # a class keeps its place in the legend, or the legend would flicker
     for frame, rgb, shares in thread_map(tint, frames):

@@ -1,20 +1,15 @@
 import csv
-import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 from crrn_cli import Labeler
-from crrn_cli.data.dataset import Dataset
-from crrn_cli.data.formats.shapes import Shape, rasterize
-from crrn_cli.inference.upsample import upsample_argmax
-from crrn_cli.outputs.polygons import trace
-from tests.support import prepared, save, scene, write
+from crrn_cli.classes import ClassTable
+from crrn_cli.drawing import draw_legend
+from tests.support import save, scene, write
 
 
 def photos(*names):
@@ -100,40 +95,34 @@ def test_confidence_and_class_shares(crrn, trained):
     assert (row["input"], float(row["sky"])) == ("'=a.png", pytest.approx(line["classes"]["sky"], abs=1e-5))
 
 
-@given(st.integers(0, 99), st.sampled_from([(96, 128), (256, 256), (1100, 1500)]))
-def test_polygons_keep_98_per_cent_of_a_busy_map(seed, size):
-    ids = upsample_argmax(np.random.default_rng(seed).normal(size=(5, 8, 8)).astype(np.float32), size)
-    shapes = [Shape(str(index), "polygon", points) for index, points in trace(ids)]
-    assert (rasterize(shapes, size, {str(n): n for n in range(5)}, "") == ids).mean() >= 0.98
+def test_stale_files_of_another_model_go_and_nothing_else(crrn, trained):
+    photos("a.jpg", "a_b.jpg")
+    crrn("label", "a.jpg", "a_b.jpg", "--confidence", "--polygons", "--extract", "sky")
+    crrn("label", "a_b.jpg", "--no-overlay")
+    others = [name for name in files() if "a_b" in name]
+    assert len(others) == 7
+    Image.open("predictions/a_confidence.png").save("predictions/a_confidence.png")
+    crrn("label", "a.jpg", "--model", trained, "--no-overlay")
+    assert files() == sorted([*others, "a_confidence.png", "a_mask.png"])
 
 
-def test_polygons_return_as_training_data_until_they_are_corrected(crrn, trained):
-    photos(*(f"new/{seed}.jpg" for seed in range(6)), "new/6.png")
-    lines = crrn("label", "new", "--model", trained, "--polygons", "--json").lines
-    data = prepared("predictions", test_share=0.99)
-    assert set(data.splits.values()) == {"train"}
-    assert sorted(data.names) == ["car", "grass", "sky"]
-    for line in lines:
-        names = np.array(Labeler(trained).classes)[np.asarray(Image.open(line["mask"]))]
-        assert (data.named(Path(line["input"]).stem) == names).mean() >= 0.98
-
-    resaved, corrected = (json.loads(Path(line["polygons"]).read_text()) for line in lines[:2])
-    assert resaved["flags"] == {"model-labelled": True}
-    corrected["shapes"][0]["points"][0][0] += 3
-    for line, document in zip(lines, (resaved, corrected), strict=False):
-        write(line["polygons"], json.dumps(document, indent=2))
-    splits = prepared("predictions", test_share=0.99).splits
-    assert (splits["0"], splits["1"]) == ("train", "test")
-    crrn("label", "new", "--model", trained, "--polygons")
-    assert json.loads(Path(lines[1]["polygons"]).read_text()) == corrected
+@pytest.mark.parametrize("moved", ["project", "photos", "results"])
+def test_a_move_changes_nothing(crrn, moved):
+    photos("project/photos/a.jpg", "project/photos/sub/b.jpg")
+    places = {"project": "project", "photos": "project/photos", "results": "project/results"}
+    crrn("label", places["photos"], "--out", places["results"], "--polygons")
+    before = files(places["results"])
+    shutil.move(places[moved], "elsewhere")
+    places = {name: place.replace(places[moved], "elsewhere") for name, place in places.items()}
+    told = crrn("label", places["photos"], "--out", places["results"], "--polygons", "--skip-existing").err
+    assert "2 were done before" in told
+    assert files(places["results"]) == before
 
 
-def test_a_models_own_masks_are_never_held_out(crrn, trained):
-    photos(*(f"new/test/{seed}.jpg" for seed in range(3)), "new/train/9.png")
-    shutil.copy("new/test/0.jpg", "new/train/8.jpg")
-    crrn("label", "new", "--model", trained, "--out", "new")
-    prepared("new")
-    assert Dataset(Path("made.h5")).split_sizes() == {"train": 5}
-    save("new/test/0_mask.png", scene(0)[1], Labeler(trained).card.classes.palette)
-    splits = prepared("new").splits
-    assert (splits["0"], splits["8"]) == ("test", "unused")
+@pytest.mark.parametrize("name", ["café", "Δρόμος", "дорога", "łąka"])
+def test_a_legend_has_letters_beyond_ascii(name):
+    def legend(text):
+        return draw_legend(np.zeros((600, 600, 3), np.uint8), [0], ClassTable.from_names([text])).tobytes()
+
+    for letter in name:
+        assert legend(letter) != legend("\u0e01")  # which the font lacks

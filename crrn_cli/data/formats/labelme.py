@@ -1,13 +1,14 @@
 """LabelMe's JSON files: one for each photo, which may be embedded in it."""
 
 import base64
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from crrn_cli.data.findings import Findings
+from crrn_cli.data.findings import UNREVIEWED, Findings
 from crrn_cli.data.formats.outlines import NO_PHOTO, Drawing, collect
 from crrn_cli.data.formats.shapes import Shape, check_point_count, declared_size, uncovered
 from crrn_cli.data.formats.tables import find_tables
@@ -21,6 +22,7 @@ from crrn_cli.images import Embedded, Size
 from crrn_cli.utils.files import read_json, short_hash
 
 ORIGIN_KEY = "crrn"  # LabelMe keeps keys that it does not know
+FLAG = "model-labelled"  # unticking it counts as a review
 
 
 def detect_labelme(source: Source) -> list[Options]:
@@ -48,41 +50,58 @@ def _ordered_shapes(path: Path, _: Size) -> list[Shape]:
     return uncovered([shape for shape in _shapes(read_json(path), path) if shape.is_complete])
 
 
-def _embedded_photo(path: Path) -> bytes:
-    return base64.b64decode(read_json(path)["imageData"])
+def embedded_photo(path: Path) -> Embedded:
+    return Embedded(path, lambda: base64.b64decode(read_json(path)["imageData"]))
 
 
-def _drawing(source: Source, name: str) -> tuple[Drawing | None, list[str]] | None:
-    """Also gives the names of incomplete shapes. None for another kind of JSON file."""
+def _drawing(source: Source, name: str) -> tuple[Drawing | None, list[str], bool] | None:
+    """Also gives the names of incomplete shapes, and whether it is a model's unreviewed work. None for other JSON."""
     path = source.files[name]
     document = read_json(path)
     if not isinstance(document, dict) or "shapes" not in document:
         return None
     with reading(path, "a LabelMe file", untyped=True):
         shapes, origin = _shapes(document, path), document.get(ORIGIN_KEY) or {}
-        embedded = Embedded(path, partial(_embedded_photo, path)) if document.get("imageData") else None
+        # What crrn embeds beside a copy of the photo is only for LabelMe to show.
+        is_embedded = bool(document.get("imageData")) and "photo" not in origin
         # A file that was renamed with its photo still holds the old name.
-        photo = name if embedded else source.find_beside(name, document.get("imagePath") or "")
-        drawing = photo and Drawing(
-            photo,
+        photo = None if is_embedded else source.find_beside(name, document.get("imagePath") or "")
+        embedded = embedded_photo(path) if document.get("imageData") and not photo else None
+        drawing = Drawing(
+            photo or name,
             name,
             {shape.name for shape in shapes if shape.is_complete},
             partial(_ordered_shapes, path),
             declared_size(document.get("imageHeight"), document.get("imageWidth")),
             embedded=embedded,
-            is_model_labelled=bool(origin) and origin.get("shapes") == shapes_digest(document["shapes"]),
+            is_correction=bool(origin),
+            background=str(origin["background"]) if "background" in origin else None,
             covers_all=bool(origin.get("covers_all")),
         )
-        return drawing or None, [shape.name for shape in shapes if not shape.is_complete]
+        is_unchanged = bool(origin) and origin.get("shapes") == shapes_digest(document["shapes"])
+        is_unreviewed = is_unchanged and (document.get("flags") or {}).get(FLAG) is not False
+        return drawing if photo or embedded else None, [s.name for s in shapes if not s.is_complete], is_unreviewed
+
+
+def read_drawings(source: Source, documents: list[str], findings: Findings) -> tuple[list[Drawing], set[str]]:
+    """The drawings to learn from, and the photos of all the files."""
+    drawings, photos = [], set()
+    for name, found in findings.survey("Checking annotations", partial(_drawing, source), documents):
+        if not found:
+            continue
+        drawing, incomplete, is_unreviewed = found
+        photos |= {drawing.photo} if drawing else set()
+        if drawing and not is_unreviewed:
+            drawings.append(drawing)
+            findings.left_out["shape without a name or enough points"] += [f"{name} ({each})" for each in incomplete]
+        else:
+            findings.left_out[UNREVIEWED if is_unreviewed else NO_PHOTO].append(name)
+    return drawings, photos
 
 
 def read_labelme(source: Source, recipe: Recipe, findings: Findings) -> Annotations:
-    drawings = []
-    for name, found in findings.survey("Checking annotations", partial(_drawing, source), source.documents(".json")):
-        if found and found[0]:
-            drawings.append(found[0])
-            findings.left_out["shape without a name or enough points"] += [f"{name} ({each})" for each in found[1]]
-        elif found:
-            findings.left_out[NO_PHOTO].append(name)
+    drawings, photos = read_drawings(source, source.documents(".json"), findings)
     declared = [entry for table in find_tables(source).values() for entry in table]
-    return collect(drawings, declared, source, recipe, findings, is_typed=True)
+    is_typed = not any(drawing.is_correction for drawing in drawings)
+    annotations = collect(drawings, declared, source, recipe, findings, is_typed)
+    return replace(annotations, unannotated=[name for name in annotations.unannotated if name not in photos])

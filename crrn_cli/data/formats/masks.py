@@ -10,7 +10,7 @@ import numpy as np
 
 from crrn_cli.classes import Colour, is_background, is_void, name_key, parse_colour
 from crrn_cli.data.encoding import Encoding, MaskName
-from crrn_cli.data.findings import Findings, examples
+from crrn_cli.data.findings import OUTSIDE, Findings, examples
 from crrn_cli.data.formats.mask_statistics import Count, MaskStatistics, count_values
 from crrn_cli.data.formats.mask_values import choose_encoding
 from crrn_cli.data.formats.tables import ClassEntry, TableFinder, find_tables
@@ -105,7 +105,7 @@ def read_masks(source: Source, recipe: Recipe, findings: Findings, tables: Table
     stacks = findings.survey("Pairing", lambda photo: _pages(source, photo, pairing.masks[photo]), photos)
     pairs = [each for _, pages in stacks for each in pages]
     used = pairing.photos.keys() | pairing.paired_masks | {*pairing.lone_masks, *pairing.unclear}
-    findings.left_out["outside the patterns"] += [name for name in source.photos if name not in used]
+    findings.left_out[OUTSIDE] += [name for name in source.photos if name not in used]
     unannotated = sorted(pairing.photos.keys() - pairing.masks.keys())
     colours: dict[str, Colour] = {}
     if "{class}" in Pattern(recipe.masks[0]).tokens:
@@ -120,12 +120,9 @@ def read_masks(source: Source, recipe: Recipe, findings: Findings, tables: Table
         for each in members:
             matches = [pairing.photos[each.photo], *pairing.masks[each.photo].values()]
             split, group, id_ = (next(filter(None, (m.get(f) for m in matches)), None) for f in FIELDS)
-            mask = each.names[0][0]
-            sample = Sample(each.photo, each.image, source.files[mask], partial(each.paint, encoding), each.page)
-            is_model_labelled = mask in source.model_masks
-            samples.append(
-                replace(sample, split=split, group=group, id=id_, masks=each.names, is_model_labelled=is_model_labelled)
-            )
+            paint = partial(each.paint, encoding)
+            annotation = source.files[each.names[0][0]]
+            samples.append(Sample(each.photo, each.image, annotation, paint, each.page, split, group, id_, each.names))
     encodings = [encoding for encoding, _ in encoded.values()]
     zero = [name for encoding in encodings[:1] if (name := encoding.names.get(0))]
     return Annotations(

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from crrn_cli.data.findings import Findings
+from crrn_cli.data.findings import OUTSIDE, Findings
 from crrn_cli.data.formats.masks import read_masks
 from crrn_cli.data.patterns import Pattern, escape
 from crrn_cli.data.question import Options
@@ -11,8 +11,6 @@ from crrn_cli.data.sample import Annotations
 from crrn_cli.data.source import Source
 from crrn_cli.errors import CrrnError
 from crrn_cli.images import Channels, channel_files
-
-OUTSIDE = "outside the patterns"
 
 
 def detect_nnunet(source: Source) -> list[Options]:

@@ -40,7 +40,8 @@ class Drawing:
     size: Size | None = None  # as the document declares it
     split: str | None = None
     embedded: Embedded | None = None
-    is_model_labelled: bool = False
+    is_correction: bool = False
+    background: str | None = None  # the class of what no shape covers, if not the usual one
     covers_all: bool = False  # a model's polygons leave only slivers uncovered, and those are no class
 
 
@@ -103,7 +104,7 @@ def _paint(drawing: Drawing, path: Path, background: str, size: Size, ids: Mappi
     with reading(path, f"annotations ({drawing.photo})", untyped=True):
         shapes = drawing.shapes(size := drawing.size or size)
         check_point_count(sum(len(shape.points) for shape in shapes))
-        return rasterize(shapes, size, ids, IGNORE if drawing.covers_all else background)
+        return rasterize(shapes, size, ids, background)
 
 
 def collect(
@@ -124,10 +125,14 @@ def collect(
         listed = list(dict.fromkeys([*recipe.names, *spellings.values()]))
     elif is_typed and not (declared or recipe.rename or recipe.classes or recipe.normalise_names):
         _ask_if_numbered(drawings, written)
-    background = IGNORE
-    if recipe.uncovered == "background" and not all(drawing.covers_all for drawing in drawings):
-        background = next(filter(is_background, listed), "background")
-        listed = list(dict.fromkeys([background, *listed]))
+    named = [drawing.background for drawing in drawings if drawing.background]
+    usual = next(filter(is_background, [*listed, *named]), "background")
+
+    def background_of(drawing: Drawing) -> str:
+        return IGNORE if recipe.uncovered == "void" or drawing.covers_all else drawing.background or usual
+
+    backgrounds = [name for name in dict.fromkeys(map(background_of, drawings)) if name != IGNORE]
+    listed = list(dict.fromkeys([*backgrounds, *listed]))
     if blank := [drawing.photo for drawing in drawings if not drawing.names]:
         findings.notes.append(f"Annotated as showing none of the classes: {examples(blank)}.")
 
@@ -135,8 +140,8 @@ def collect(
         path, image = source.files[drawing.document], drawing.embedded or source.files[drawing.photo]
         if isinstance(image, Path) and len(list_pages(image)) > 1:
             raise CrrnError(f"{image}: is a stack, and its outlines do not say which page they are on. Split it up.")
-        made = Sample(drawing.photo, image, path, partial(_paint, drawing, path, background))
-        return replace(made, split=drawing.split, is_model_labelled=drawing.is_model_labelled)
+        made = Sample(drawing.photo, image, path, partial(_paint, drawing, path, background_of(drawing)))
+        return replace(made, split=drawing.split, is_correction=drawing.is_correction)
 
     used = {drawing.photo for drawing in drawings}
     embedding = {drawing.document.rpartition(".")[0] for drawing in drawings if drawing.embedded}
@@ -144,7 +149,7 @@ def collect(
         [made for _, made in findings.survey("Pairing", sample, drawings)],
         listed,
         [name for name in source.photos if name not in used and name.rpartition(".")[0] not in embedding],
-        None if background == IGNORE else background,
+        next(iter(backgrounds), None),
         {entry.name: entry.colour for entry in declared if entry.colour},
         frequency,
         spellings,
