@@ -27,13 +27,14 @@ class Georeference:
 
     def pixel_area(self) -> float | None:
         """In square metres on the ground, at the image's centre."""
+        from rasterio.transform import xy
         from rasterio.warp import transform
 
         crs, affine = self.profile.get("crs"), self.profile.get("transform")
         if not crs or not affine or not (crs.is_projected or crs.is_geographic):
             return None
         row, column = self.size[0] / 2, self.size[1] / 2
-        x, y = zip(*(affine * corner for corner in ((column, row), (column + 1, row), (column, row + 1))), strict=True)
+        x, y = xy(affine, [row, row, row + 1], [column, column + 1, column], offset="ul")
         origin, *ends = np.transpose(transform(crs, GEOCENTRIC, x, y, [0] * 3))
         ground = float(np.linalg.norm(np.cross(*(ends - origin))))
         nominal = abs(affine.determinant) * crs.linear_units_factor[1] ** 2 if crs.is_projected else 0

@@ -72,7 +72,7 @@ def test_a_class_is_extracted_as_a_mask_and_a_cut_out(crrn, trained):
 @pytest.mark.parametrize("absence", ["nodata", "alpha", "mask band"])
 def test_a_geotiff_keeps_its_place_and_its_nodata(crrn, trained, absence):
     valid = np.broadcast_to(np.arange(96) >= 20, (64, 96))
-    grid, pixels = GRID * rasterio.Affine.rotation(10), RGB * valid[..., None]
+    grid, pixels = rasterio.Affine(0.4, 0.3, 500_000, 0.3, -0.4, 5_000_000), RGB * valid[..., None]
     if absence == "alpha":
         geotiff(pixels=np.dstack([pixels, valid * np.uint8(255)]), transform=grid, photometric="rgb", alpha="yes")
     else:
