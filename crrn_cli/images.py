@@ -268,8 +268,10 @@ def read_photo(source: ImageSource, intensity: Intensity = PLAIN) -> np.ndarray:
 
 def _as_array(image: Image.Image) -> np.ndarray:
     # In strips that fit the cache: `np.asarray` on the whole makes two more full copies.
-    pixels = np.empty((image.height, image.width, 3), np.uint8)
     rows = max(1, 2**18 // image.width)
+    if rows >= image.height:
+        return np.array(image)
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
     for top in range(0, image.height, rows):
         pixels[top : top + rows] = np.asarray(image.crop((0, top, image.width, min(top + rows, image.height))))
     return pixels

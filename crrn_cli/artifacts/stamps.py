@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import IO
 
 # Version 1 lacks the content and the uncertainty.
-PATTERN = re.compile(rb"crrn model-labelled [12] (\w+) (\w{16}) (\w{16})(?: (\w{16}) (\d\.\d{4}))? (\w{16})")
+PATTERN = re.compile(rb"crrn model-labelled [12] (\w+) (\w{16}) (\w{16})(?: (\w{16}) (\d\.\d{4}|-))? (\w{16})")
+ORIGIN_KEY = "crrn"  # in a LabelMe file, where it outlasts the stamp: LabelMe keeps keys that it does not know
 SUFFIXES = (".png", ".jpg", ".tif", ".mp4", ".json")
 TAIL, SAMPLE = 192, 8192  # bytes
 
@@ -25,7 +26,7 @@ class Stamp:
     source: str  # a hash of the way from the output to the input; in version 1, of the input's full path
     job: str  # a hash of the input's size and date, the model and the options
     content: str = ""  # the input's `content_id`
-    uncertainty: float = 0.0
+    uncertainty: float | None = None
 
 
 def content_id(path: Path) -> str:
@@ -67,7 +68,8 @@ def _digest(file: IO[bytes], length: int) -> str:
 
 def add_stamp(file: IO[bytes], suffix: str, stamp: Stamp) -> None:
     length = file.seek(0, 2) - _ending(suffix, b"")[0]
-    fields = f"{stamp.kind} {stamp.source} {stamp.job} {stamp.content} {stamp.uncertainty:.4f}"
+    uncertainty = "-" if stamp.uncertainty is None else f"{stamp.uncertainty:.4f}"
+    fields = f"{stamp.kind} {stamp.source} {stamp.job} {stamp.content} {uncertainty}"
     text = f"crrn model-labelled 2 {fields} {_digest(file, length)}"
     file.seek(length)
     file.write(_ending(suffix, text.encode())[1])
@@ -86,4 +88,4 @@ def read_stamp(path: Path) -> Stamp | None:
         kind, source, job, content, uncertainty, digest = (group.decode() for group in match.groups(b""))
         ending = _ending(path.suffix, match[0])[1]
         is_whole = tail.endswith(ending) and _digest(file, size - len(ending)) == digest
-        return Stamp(kind, source, job, content, float(uncertainty or 0)) if is_whole else None
+        return Stamp(kind, source, job, content, float(uncertainty) if uncertainty[1:] else None) if is_whole else None

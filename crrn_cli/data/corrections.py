@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from crrn_cli.artifacts.stamps import ORIGIN_KEY
 from crrn_cli.classes import stands_for_nothing
 from crrn_cli.data.findings import OUTSIDE, Findings
-from crrn_cli.data.formats.labelme import ORIGIN_KEY, read_drawings
+from crrn_cli.data.formats.labelme import read_drawings
 from crrn_cli.data.formats.outlines import collect
 from crrn_cli.data.formats.tables import ClassEntry
 from crrn_cli.data.recipe import Recipe

@@ -50,7 +50,7 @@ def _class_table(summaries: Sequence[Summary], colours: Sequence[tuple[int, int,
         return f'<td class="number">{percent(value)}<td class="bar"><i style="width:{100 * (value or 0):.1f}%"></i>'
 
     classes, (titles, rows) = summaries[0]["classes"], class_rows(summaries)
-    head = "".join(f'<th colspan="2">{escape(title)}' for title in titles)
+    head = "".join(f'<th class="number">{escape(title)}<th>' for title in titles)
     return f'<thead><tr><th>Class<th class="number">Pixels{head}</thead>' + "".join(
         f'<tr><th><b style="background:{format_colour(colours[id_])}"></b>{escape(classes[id_]["name"])}'
         f'<td class="number">{classes[id_]["pixels"]:,}{"".join(map(bar, values))}'

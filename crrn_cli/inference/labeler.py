@@ -68,7 +68,9 @@ class Labeler:
         self.sizing = replace(self.card.sizing, mode="tiles") if tiles else self.card.sizing
         self.options = (balance, flip, tuple(scales), tiles)
         self._flip, self.scales = flip, sorted(scales, reverse=True)
-        self._shift = -balance * np.array(self.card.log_prior, np.float32)[:, None, None] if balance else None
+        shift = -balance * np.array(self.card.log_prior, np.float32)
+        shift[shift == 0] = shift.min()  # a prior of 0 marks a class that was never seen, which must never gain
+        self._shift = shift[:, None, None] if balance else None
 
     def label(self, image: Picture) -> np.ndarray:
         """uint8 (H, W) of ids into `classes`, with 255 where a raster has NoData.
@@ -114,17 +116,22 @@ class Labeler:
         rgb: np.ndarray,
         original: Size | None = None,
         readouts: Sequence[Readout] = (upsample_argmax,),
-        observe: Callable[[np.ndarray], None] = lambda _: None,
+        observe: Callable[[np.ndarray], None] | None = None,
     ) -> list[np.ndarray]:
         """What each readout makes of the logits. They are held for one region at a time, so memory stays bounded."""
+
+        def read(logits: np.ndarray, size: Size) -> list[np.ndarray]:
+            if observe:
+                observe(logits)
+            return [readout(logits, size) for readout in readouts]
+
         size = original or (rgb.shape[0], rgb.shape[1])
         working = self.sizing.working_size(size)
         side = whole_blocks(
             self.card.architecture.stride * math.sqrt(REGION_VALUES / len(self.classes)) / self.scales[0]
         )
         if self.sizing.mode != "tiles" or math.prod(working) <= side**2:
-            observe(logits := self.logits(rgb, original))
-            return [readout(logits, size) for readout in readouts]
+            return read(self.logits(rgb, original), size)
         self._check_size(working)
         maps = [np.empty(size, np.uint8) for _ in readouts]
         for seen, kept in regions(working, side):
@@ -132,9 +139,8 @@ class Labeler:
             seen, kept = rescaled(seen, working, size), rescaled(kept, working, size)
             extent = (seen[0].stop - seen[0].start, seen[1].stop - seen[1].start)
             within = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(kept, seen, strict=True))
-            observe(logits := self.logits(photo, extent))
-            for whole, readout in zip(maps, readouts, strict=True):
-                whole[kept] = readout(logits, extent)[within]
+            for whole, part in zip(maps, read(self.logits(photo, extent), extent), strict=True):
+                whole[kept] = part[within]
         return maps
 
     def _check_size(self, working: Size) -> None:

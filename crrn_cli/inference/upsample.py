@@ -7,11 +7,14 @@ line, so where one class wins at both ends it wins all the way, and only the res
 import cv2
 import numpy as np
 
+FEW_CELLS = 1500  # below it, one call beats a few for each class
 STRIP_VALUES = 2**25  # bounds memory even if every pixel lies on a boundary
 
 
 def _winners(scores: np.ndarray) -> np.ndarray:
     """The argmax over the first axis, several times faster than NumPy's. Ties go to the first."""
+    if scores[0].size < FEW_CELLS:
+        return scores.argmax(0).astype(np.uint8)
     best, winners = scores[0].copy(), np.zeros(scores.shape[1:], np.uint8)
     for index in range(1, len(scores)):
         np.maximum(winners, (scores[index] > best).view(np.uint8) * np.uint8(index), out=winners)

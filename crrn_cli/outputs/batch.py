@@ -31,7 +31,7 @@ LARGE = 2_000_000  # pixels, from which a second thread for the map pays
 class Request:
     kinds: Sequence[str]  # of files
     skip_done: bool = False
-    measures: bool = False  # objects and areas
+    measures: bool = False  # uncertainty, objects and areas
     pixel_area: PixelArea | None = None  # in place of the files' own
 
 
@@ -53,9 +53,11 @@ def extract_kinds(wanted: Sequence[str], classes: ClassTable) -> list[str]:
     return [f"{kind}:{name}" for name in names for kind in EXTRACTS]
 
 
-def _measure(job: Job, ids: np.ndarray, pixels: np.ndarray, uncertainty: float, request: Request) -> Measurements:
+def _measure(
+    job: Job, ids: np.ndarray, pixels: np.ndarray, uncertainty: float | None, request: Request
+) -> Measurements:
     if not request.measures:
-        return Measurements(pixels, uncertainty)
+        return Measurements(pixels)
     area = request.pixel_area or read_pixel_area(job.input, job.georeference)
     return Measurements(pixels, uncertainty, count_objects(ids, pixels), area)
 
@@ -73,7 +75,8 @@ def label_photo(labeler: Labeler, job: Job, request: Request) -> Measurements:
     if "overlay" in job.targets and max(rgb.shape[:2]) > LONGEST_JPEG_SIDE:
         raise CrrnError(f"{job.input}: too long for a JPEG overlay. Pass --no-overlay.")
     readouts = [upsample_argmax, *[confidence] * ("confidence" in job.targets)]
-    ids, *others = labeler.maps(rgb, None, readouts, uncertainty.add)
+    ids, *others = labeler.maps(rgb, None, readouts, uncertainty.add if request.measures else None)
+    doubt = uncertainty.value if request.measures else None
     ids = without_missing(without_missing(ids, missing), place.masked() if place and place.has_mask_band else None)
     if others:
         job.write("confidence", encode_png(others.pop()))
@@ -85,8 +88,8 @@ def label_photo(labeler: Labeler, job: Job, request: Request) -> Measurements:
 
     def write_mask() -> Measurements:
         content = place.encode(ids, classes.palette, VOID) if place else encode_png(ids, classes.palette)
-        job.write("mask", content, uncertainty.value)
-        return _measure(job, ids, pixels, uncertainty.value, request)
+        job.write("mask", content, doubt)
+        return _measure(job, ids, pixels, doubt, request)
 
     with ThreadPoolExecutor(1) as beside:
         finish_mask = beside.submit(write_mask).result if ids.size > LARGE else write_mask
@@ -108,7 +111,7 @@ def label_files(
 
             frames = count_frames(job.targets["overlay"]) if done else label_video(labeler, job, reporter)
             return Result(job, frames=frames, was_skipped=bool(done))
-        if not done:
+        if not done or (request.measures and done.uncertainty is None):
             return Result(job, label_photo(labeler, job, request))
         ids = read_mask(job.targets["mask"]).values
         pixels = count_ids(ids)[: len(labeler.classes)]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from crrn_cli.artifacts.stamps import read_stamp
@@ -27,8 +28,8 @@ class Input:
 
     def images(self, files: int) -> list[ImageSource]:
         """For a model that reads an image from that many files. A file with a later channel gives none."""
-        first = re.sub(r"_\d{4}(?=\.\w+$)", "_0000", self.path.name)
-        if self.path.name in channel_files(first, files)[1:]:
+        name = self.path.name
+        if files > 1 and name in channel_files(re.sub(r"_\d{4}(?=\.\w+$)", "_0000", name), files)[1:]:
             return []
         try:
             return images_in(self.path, files)
@@ -40,6 +41,7 @@ def find_inputs(paths: Iterable[Path], out: Path) -> list[Input]:
     """Each photo or video once. Results that lie among the photos are passed over."""
     paths, out = list(paths), out.resolve()
     found: dict[Path, Input] = {}
+    resolved = cache(Path.resolve)
     are_several = sum(each.is_dir() for each in paths) > 1
     for path in paths:
         root = path.resolve()
@@ -51,7 +53,7 @@ def find_inputs(paths: Iterable[Path], out: Path) -> list[Input]:
         if not (files := [file for file in walk(path) if is_image(file) or is_video(file)]):
             raise CrrnError(f"{path}: no photos or videos in this folder. Check the path.")
         for file in files:
-            real = file.resolve()
+            real = file.resolve() if file.is_symlink() else resolved(file.parent) / file.name
             # In the output folder, an edited result is still a result.
             is_result = RESULT_NAME.search(file.name) and ((holds_out and real.is_relative_to(out)) or read_stamp(file))
             if not is_result and not (copies and real.is_relative_to(copies) and real.with_suffix(".json").exists()):

@@ -11,8 +11,7 @@ from functools import cache
 from itertools import count
 from pathlib import Path
 
-from crrn_cli.artifacts.stamps import Stamp, add_stamp, content_id, read_stamp
-from crrn_cli.data.formats.labelme import ORIGIN_KEY
+from crrn_cli.artifacts.stamps import ORIGIN_KEY, Stamp, add_stamp, content_id, read_stamp
 from crrn_cli.errors import CrrnError
 from crrn_cli.images import ImageSource, Page, is_image, page_stem
 from crrn_cli.outputs.geotiff import Georeference, read_georeference
@@ -35,10 +34,10 @@ class Job:
     stale: list[Path] = field(default_factory=list)  # its files from another model, or another version of the input
     is_reviewed: bool = False  # its polygons, which are then kept
 
-    def stamp(self, kind: str, uncertainty: float = 0) -> Stamp:
+    def stamp(self, kind: str, uncertainty: float | None = None) -> Stamp:
         return replace(self.identity, kind=kind.partition(":")[0], uncertainty=uncertainty)
 
-    def write(self, kind: str, content: bytes, uncertainty: float = 0) -> None:
+    def write(self, kind: str, content: bytes, uncertainty: float | None = None) -> None:
         file = io.BytesIO(content)
         add_stamp(file, self.targets[kind].suffix, self.stamp(kind, uncertainty))
         write_bytes(self.targets[kind], file.getvalue(), durable=False)
@@ -78,6 +77,8 @@ class _Listing:
 
     def results(self, stem: str) -> list[Path]:
         """The files that are named like results of any kind for that stem."""
+        if not self._names:
+            return []
         names = {stem + ending.format(suffix) for ending in ENDINGS.values() for suffix in ("png", "tif")}
         first, last = (bisect_left(self._extracts, stem + end) for end in ("_", "`"))
         names.update(name for name in self._extracts[first:last] if name[len(stem) :].count("_") == 2)
@@ -94,19 +95,23 @@ class Planner:
     """Gives each image the first name that is free, or that holds its own untouched results."""
 
     def __init__(self, out: Path, kinds: Sequence[str], settings: object) -> None:
-        self._out, self._real_out, self._kinds, self._settings = out, out.resolve(), kinds, settings
+        self._real_out, self._kinds, self._settings = out.resolve(), kinds, settings
         self._taken: set[str] = set()
         self._next_number: dict[str, int] = {}
-        self._listing = cache(_Listing)
+        self._listings = cache(lambda folder: (_Listing(out / folder), _Listing(out / POLYGONS / folder)))
+        self._way_to = cache(self._relative)
         self._endings = cache(lambda suffix: _endings(kinds, suffix))
+
+    def _relative(self, folder: Path) -> str:
+        return os.path.relpath(folder, self._real_out) if folder.anchor == self._real_out.anchor else str(folder)
 
     def jobs(self, inputs: Iterable[Input], files: int = 1) -> Iterator[Job]:
         for each in inputs:
             status = each.path.stat() if each.path.exists() else None
-            # Either of the two tells the input again: a project may move whole, or its photos alone.
-            way = os.path.relpath(each.real, self._real_out) if each.real.anchor == self._real_out.anchor else each.real
             fingerprint = short_hash(status and (status.st_size, status.st_mtime_ns), self._settings)
-            identity = Stamp("", short_hash(str(way)), fingerprint, content_id(each.path))
+            # Either of these tells the input again: a project may move whole, or its photos alone.
+            way, content = short_hash(self._way_to(each.real.parent), each.real.name), content_id(each.path)
+            identity = Stamp("", way, fingerprint, content)
             place = None if is_video(each.path) else read_georeference(each.path)
             for image in [each.path] if is_video(each.path) else each.images(files):
                 stem = _shortened(each.path.stem.lstrip("."), LONGEST_STEM)
@@ -119,7 +124,7 @@ class Planner:
                         break
 
     def _claim(self, job: Job, source: Input, stem: str) -> Job | None:
-        identity, results = job.identity, self._listing(self._out / source.folder)
+        identity, (results, polygons) = job.identity, self._listings(source.folder)
 
         def own_stamp(path: Path) -> Stamp | None:
             stamp = read_stamp(path)
@@ -136,7 +141,6 @@ class Planner:
             return None
         others = [] if is_video(job.input) else [path for path in results.results(stem) if path not in found]
         stale = [path for path in others if (stamp := own_stamp(path)) and stamp.job != identity.job]
-        polygons = self._listing(self._out / POLYGONS / source.folder)
         document, photo = polygons.find(f"{stem}.json"), polygons.photos.get(stem.casefold())
         stamp, is_reviewed = own_stamp(document) if document else None, False
         if "polygons" in self._kinds and not is_video(job.input):

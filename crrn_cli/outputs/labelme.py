@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from crrn_cli.artifacts.stamps import ORIGIN_KEY
 from crrn_cli.classes import ClassTable
-from crrn_cli.data.formats.labelme import FLAG, ORIGIN_KEY, shapes_digest
+from crrn_cli.data.formats.labelme import FLAG, shapes_digest
 from crrn_cli.images import encode_png, is_deep_colour, open_image, read_raster
 from crrn_cli.outputs.jobs import Job
 from crrn_cli.outputs.polygons import trace

@@ -19,8 +19,9 @@ PixelArea = tuple[float, str]  # and its unit
 @dataclass(frozen=True)
 class Measurements:
     pixels: np.ndarray  # of each class
-    uncertainty: float
-    objects: Sequence[int] = ()  # of each class, if they were counted
+    # The rest only on request
+    uncertainty: float | None = None
+    objects: Sequence[int] = ()  # of each class
     pixel_area: PixelArea | None = None
 
     def areas(self) -> list[float]:

@@ -84,15 +84,17 @@ def atomic_write(path: Path, durable: bool = True) -> Iterator[Path]:
     """
     scratch = path.with_name(f".{short_hash(path.name)}.{os.getpid()}{PARTIAL}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
             if durable:
                 with scratch.open("r+b") as file:
                     os.fsync(file.fileno())
             scratch.replace(path)
-        finally:
+        except BaseException:
             scratch.unlink(missing_ok=True)
+            raise
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
         raise WriteError(f"{path}: cannot be written ({cause}). Free space or choose another place.") from error

@@ -108,6 +108,13 @@ def test_balance_moves_pixels_to_rare_classes():
     assert shares[0] < shares[1] < shares[2]
 
 
+@pytest.mark.parametrize("balance", [-2, 2])
+def test_balance_never_favours_a_class_that_was_not_seen(balance):
+    runtime, rgb = ByColour(), np.linspace(PAINT[0], PAINT[2], 128)[None].repeat(128, 0).astype(np.uint8)
+    runtime.card = replace(runtime.card, log_prior=(-0.5, -1.0, 0.0))
+    assert (Labeler(runtime, balance=balance).label(rgb) == 2).sum() <= (Labeler(runtime).label(rgb) == 2).sum()
+
+
 def test_confidence_is_the_winners_probability():
     assert confidence(np.log(np.float32([0.6, 0.3, 0.1])).reshape(3, 1, 1), (2, 2)).tolist() == [[153, 153]] * 2
 

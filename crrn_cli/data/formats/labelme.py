@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from crrn_cli.artifacts.stamps import ORIGIN_KEY
 from crrn_cli.data.findings import UNREVIEWED, Findings
 from crrn_cli.data.formats.outlines import NO_PHOTO, Drawing, collect
 from crrn_cli.data.formats.shapes import Shape, check_point_count, declared_size, uncovered
@@ -21,7 +22,6 @@ from crrn_cli.errors import reading
 from crrn_cli.images import Embedded, Size
 from crrn_cli.utils.files import read_json, short_hash
 
-ORIGIN_KEY = "crrn"  # LabelMe keeps keys that it does not know
 FLAG = "model-labelled"  # unticking it counts as a review
 
 
