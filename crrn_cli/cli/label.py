@@ -155,7 +155,7 @@ def _show(result: "Result", names: list[str]) -> None:
         # Among many classes the smallest are noise. Among few, they are what the user is looking for.
         shown = [id_ for id_, share in shares.items() if share >= 0.005 or len(names) <= FEW_CLASSES]
         found = [
-            f"{names[id_]} {shares[id_]:.{0 if 0.02 < shares[id_] < 0.98 else 2}%}"
+            f"{names[id_]} {shares[id_]:.{2 if len(names) <= FEW_CLASSES else 0}%}"
             + (f" ({areas[id_]:,.6g} {measured.pixel_area[1]})" if measured.pixel_area else "")
             for id_ in shown
         ]

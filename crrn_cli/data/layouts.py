@@ -138,6 +138,8 @@ def generalise(first: str, second: str, stem_counts: Counter[str]) -> tuple[Side
         is_named = ["{id}" in each.pattern or (each.role and not each.oddness) for each in stems]
         is_fixed = all(each.pattern != "*" and not any(map(str.isdecimal, each.own)) for each in stems)
         stems = stems if any(is_named) or is_fixed else None
+    if stems is None and all(map(is_role_word, words(stem_a) + words(stem_b))):  # one pair, such as two stacks
+        stems = Side(escape(stem_a), words(stem_a)), Side(escape(stem_b), words(stem_b))
     if stems is None:
         return None
     folders = _own_folders(own_a, own_b), _own_folders(own_b, own_a)
@@ -236,8 +238,12 @@ class LayoutFinder:
         def unlikeness(name: str) -> tuple[float, int, str]:
             return -sum(weights.get(word, 0) for word in self._words[name]), len(name), name
 
-        near = {name for word in rare[:2] for name in self._files_with[word][:5000]} - {seed}
-        kinds = self._by_kind(sorted(near, key=unlikeness)[:2000])
+        near = (
+            {name for word in rare[:2] for name in self._files_with[word][:5000]}
+            if rare
+            else set(self.names[:PARTNERS])
+        )
+        kinds = self._by_kind(sorted(near - {seed}, key=unlikeness)[:2000])
         return self._some_of_each(sorted((name for kind in kinds for name in kind[:2]), key=unlikeness), PARTNERS)
 
     def _try(self, files: tuple[str, str], sides: tuple[Side, Side]) -> Layout | None:
@@ -278,7 +284,12 @@ class LayoutFinder:
                 suffixes = [_parts(name)[2].lower() for name in (seed, partner)]
                 key = frozenset(f"{side.pattern}.{suffix}" for side, suffix in zip(sides, suffixes, strict=True))
                 is_numbered = all(word.isdecimal() for side in sides for word in side.own) and len(set(suffixes)) == 1
-                if key not in tried and not is_numbered:
+                # Words that few files have tell photos apart, as in `red car` and `blue car`.
+                is_chance = all(
+                    any(20 * len(self._files_with[w]) < len(self.names) and not is_role_word(w) for w in side.own)
+                    for side in sides
+                )
+                if key not in tried and not is_numbered and not is_chance:
                     if layout := self._try((seed, partner), sides):
                         yield layout
                     if layout or self._kind(seed) == self._kind(partner) or len(tried) > 2 * PARTNERS:

@@ -14,7 +14,7 @@ from crrn_cli.data.encoding import Encoding, MaskName
 from crrn_cli.data.findings import examples
 from crrn_cli.data.mask_files import MATRIX_SUFFIXES, WHITE, Mask, read_masks_of
 from crrn_cli.data.matching import FileMatcher, split_path
-from crrn_cli.data.words import MASK_WORD
+from crrn_cli.data.words import MASK_WORD, words
 from crrn_cli.errors import CrrnError
 from crrn_cli.evaluation.evaluate import Predictor, class_lookup
 from crrn_cli.images import ImageFile, is_image, list_pages, pack_colours, page_stem
@@ -28,31 +28,37 @@ SAMPLES = 50  # masks that decide how all are coded
 Found = list[tuple[list[ImageFile], str | None]]  # an image's masks, each with the class that it alone marks
 
 
-def _files_of(name: str, sources: list[MaskName], matcher: FileMatcher[Path]) -> list[tuple[Path, str | None]]:
+def _files_of(name: str, sources: list[MaskName], matchers: list[FileMatcher[Path]]) -> list[tuple[Path, str | None]]:
     """The masks that the image was prepared from, if they are there, and otherwise the one that is named after it."""
-    own = [(path, marked) for mask, marked in sources for path in matcher.find(mask) if path.name == Path(mask).name]
+
+    def find(written: str) -> list[Path]:
+        return next(filter(None, (matcher.find(written) for matcher in matchers)), [])
+
+    own = [(path, marked) for mask, marked in sources for path in find(mask) if path.name == Path(mask).name]
     if own and len(own) == len(sources):
         return own
     photo, page = split_page(name)
     folders, stem, _ = split_path(photo.removesuffix(".json"))
     stems = [page_stem(stem, page), stem] if page else [stem]
-    paths = next(filter(None, (matcher.find("/".join([*folders, each])) for each in stems)), [])
+    paths = next(filter(None, (find("/".join([*folders, each])) for each in stems)), [])
     if len(paths) != 1:
         raise CrrnError(f"{Path(name).name} has {len(paths)}")
     return [(paths[0], None)]
 
 
 def _find_masks(folder: Path, dataset: Dataset, indices: np.ndarray) -> dict[int, Found]:
-    matcher: FileMatcher[Path] = FileMatcher()
+    # Files that are named like masks come first, as the folder may hold the photos too.
+    matchers: list[FileMatcher[Path]] = [FileMatcher(), FileMatcher()]
     for path in walk(folder):
         if is_image(path) or path.suffix in MATRIX_SUFFIXES:
-            aliases = [AFFIXES.sub("", path.stem), path.stem.removesuffix("_mask")]
-            matcher.add(path, path.relative_to(folder).as_posix(), aliases)
+            name, bare = path.relative_to(folder).as_posix(), AFFIXES.sub("", path.stem)
+            is_named = bare != path.stem or any(map(MASK_WORD.fullmatch, words(name.rpartition("/")[0])))
+            matchers[not is_named].add(path, name, [bare, path.stem.removesuffix("_mask")])
     sources, pages_of, problems = dataset.mask_names(), cache(list_pages), []
     masks: dict[int, Found] = {}
     for index in indices.tolist():
         try:
-            files, page = _files_of(dataset.names[index], sources[index], matcher), split_page(dataset.names[index])[1]
+            files, page = _files_of(dataset.names[index], sources[index], matchers), split_page(dataset.names[index])[1]
         except CrrnError as error:
             problems.append(str(error))
             continue

@@ -191,8 +191,19 @@ def test_rotated_boxes_of_x_anylabeling():
     assert prepared("in").labels["a"].sum() == 21 * 21
 
 
-@pytest.mark.parametrize("names", [("cat-1", "cat-2", "Cat"), ("cat1", "cat2", "cat"), ("cat_1", "cat_2", "cat_1")])
-def test_numbered_labels_are_asked_about(crrn, names):
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "cat-1 cat-2 Cat",
+        "cat1 cat2 cat",
+        "cat_1 cat_2 cat_1",
+        "cat_0 cat_1 cat_0",
+        "cat#01 cat#02 cat",
+        "cat2 cat3 cat1",
+    ],
+)
+def test_numbered_labels_are_asked_about(crrn, labels):
+    names = labels.split()
     labelme("a", (names[0], "polygon", SQUARE), (names[1], "rectangle", [[40, 40], [50, 50]]))
     labelme("bb", (names[2], "polygon", SQUARE), ("dog", "point", [[60, 30]]))
     merged, apart = answers(crrn("prepare", "in", status=1).err)

@@ -118,6 +118,15 @@ def test_a_stacks_pages_are_images_on_one_side(crrn, options):
     assert crrn("eval", "--masks", "in/masks", "--json").json["miou"] == 1
 
 
+@pytest.mark.parametrize("names", [("images", "labels"), ("train-volume", "train-labels"), ("raw", "ground_truth")])
+def test_a_single_stack_is_read_and_nothing_is_held_out(names):
+    for name, pages in zip(names, zip(*map(scene, range(4)), strict=True), strict=True):
+        tiff(f"in/{name}.tif", np.stack(pages), photometric="rgb" if name == names[0] else "minisblack")
+    data = prepared("in")
+    assert (data.labels[f"{names[0]}.tif#3"] == scene(2)[1]).all()
+    assert "all one stack" in data.told
+
+
 def test_a_hyperstack_has_channels_within_its_pages():
     values = np.stack([scene(seed)[0] for seed in range(4)]).reshape(2, 2, 64, 96, 3).transpose(0, 1, 4, 2, 3)
     pages = list_pages(tiff("a.tif", values, imagej=True, metadata={"axes": "TZCYX"}))

@@ -18,7 +18,7 @@ def test_the_scores_are_those_of_the_maps_that_label_writes(crrn, trained):
     mask_folder("large", range(100, 108), size=(300, 470))
     crrn("prepare", "large", "--size", "96x64", "--test-share", 0.9)
     direct = crrn("eval", trained, "--data", "large", "--json").json
-    crrn("label", "large/images", "--model", trained)
+    crrn("label", "large/images", "--model", trained, "--polygons", "--extract", "car")
     assert crrn("eval", "--masks", "predictions", "--json").json == direct | {
         "seen_in_training": None,
         "model": "predictions",

@@ -44,13 +44,13 @@ class _Pair:
 
 
 def pair_source(source: Source, recipe: Recipe, findings: Findings) -> Pairing:
-    for text in (*recipe.images, *recipe.masks):
-        if "{id}" not in Pattern(text).tokens:
-            raise CrrnError(f"The pattern {text} needs an {{id}}, which pairs a mask with its photo.")
+    patterns = (*recipe.images, *recipe.masks)
+    if 0 < len(lacking := [text for text in patterns if "{id}" not in Pattern(text).tokens]) < len(patterns):
+        raise CrrnError(f"The pattern {lacking[0]} needs an {{id}}, which pairs a mask with its photo.")
     candidates = [*source.images, *source.documents(*MATRIX_SUFFIXES)]
     pairing = pair(source.photos, candidates, recipe.images, recipe.masks)
-    for option, patterns, names in (("images", recipe.images, source.photos), ("masks", recipe.masks, candidates)):
-        for pattern in map(Pattern, patterns):
+    for option, texts, names in (("images", recipe.images, source.photos), ("masks", recipe.masks, candidates)):
+        for pattern in map(Pattern, texts):
             if not any(map(pattern.match, names)):
                 shown = {name.rpartition("/")[0]: name for name in source.images}
                 raise CrrnError(

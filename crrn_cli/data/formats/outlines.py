@@ -24,7 +24,7 @@ from crrn_cli.images import Embedded, Size, list_pages
 from crrn_cli.utils.files import read_document
 
 NO_PHOTO, BOXES = "annotation whose image is not in the folder", "box without an outline, now void"
-NUMBERED = re.compile(r"(.*?\D)[-_ .]?(\d+)")
+NUMBERED = re.compile(r"(.*?\D)[-_ .#]?(\d+)")
 SERIES = {"class", "label", "category", "type", "grade", "level", "stage", "zone", "layer"}  # their numbers are classes
 
 
@@ -68,14 +68,17 @@ def _ask_if_numbered(drawings: Sequence[Drawing], written: Sequence[str]) -> Non
     series: dict[str, set[int]] = defaultdict(set)
     for match in filter(None, map(NUMBERED.fullmatch, written)):
         series[name_key(match[1])].add(int(match[2]))
-    stems = [stem for stem, numbers in series.items() if stem not in SERIES and {1, 2} <= numbers]
+    first = {stem: min(numbers) for stem, numbers in series.items() if stem not in SERIES}
+    stems = [stem for stem, number in first.items() if number <= 1 and number + 1 in series[stem]]
     for drawing in drawings if stems else ():
         numbered = {(name_key(m[1]), int(m[2])) for m in map(NUMBERED.fullmatch, drawing.names) if m}
         bare = set(map(name_key, drawing.names))
-        stems = [s for s in stems if (s, 2) not in numbered or (s, 1) in numbered or s in bare or len(series[s]) > 3]
+        # A second one that appears without a first is a kind, unless the count goes on.
+        alone = {s for s in stems if (s, first[s] + 1) in numbered and (s, first[s]) not in numbered and s not in bare}
+        stems = [s for s in stems if s not in alone or len(series[s]) > 2]
     if stems:
         merged = [
-            m[1].rstrip("-_ .") if (m := NUMBERED.fullmatch(n)) and name_key(m[1]) in stems else n for n in written
+            m[1].rstrip("-_ .#") if (m := NUMBERED.fullmatch(n)) and name_key(m[1]) in stems else n for n in written
         ]
         spelled = {name_key(name): name for name in merged if not name.isupper()} | {
             name_key(name): name for name in merged if name.islower()
