@@ -1,5 +1,6 @@
 """The exception that users see."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -79,6 +80,15 @@ def reading(
             raise
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error) or type(error).__name__
         raise CrrnError(f"{source}: cannot be read as {what} ({cause[:200]}). {fix}") from error
+
+
+@contextmanager
+def writing(path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise WriteError(f"{path}: cannot be written ({cause}). Free space or choose another place.") from error
 
 
 def check_version(source: object, found: int, supported: int) -> None:

@@ -100,6 +100,8 @@ def with_given_splits(
             raise CrrnError(
                 f"{source.root}: {recipe.test_list} names none of the images. Check the recipe's test_list."
             )
+        if recipe.benchmark and recipe.test_list:  # the published list holds, whatever a copy calls its folders
+            by_folder = given
         ways = {
             examples(list(lists)): listed,
             origin: [s.split for s in samples],

@@ -13,7 +13,6 @@ from crrn_cli.data.writer import photo_digest
 from crrn_cli.errors import CrrnError
 from crrn_cli.images import Channels, ImageSource, channel_files, list_pages, read_raster
 from crrn_cli.rasters import Raster
-from crrn_cli.utils.progress import SILENT
 
 
 @contextmanager
@@ -26,17 +25,17 @@ def original_photos(dataset: Dataset, need: str) -> Iterator[Callable[[int], Ras
     recipe, origin = Recipe("originals"), dataset.path.resolve().parent / dataset.origin
     is_download = dataset.origin.startswith(DOWNLOAD)
     if is_download:
-        from crrn_cli.data.download import cached_path
+        from crrn_cli.data.download import cached_source
 
         shipped = shipped_recipes().get(dataset.origin.removeprefix(DOWNLOAD).removesuffix("-all"))
-        recipe = load_recipe(shipped) if shipped else recipe
-        if not recipe.download or not all(cached_path(entry).exists() for entry in recipe.download):
+        if not (cached := shipped and cached_source(load_recipe(shipped))):
             raise refusal("their download is not in the cache")
+        recipe = cached
     elif not dataset.origin or not origin.exists():
         raise refusal(
             "they are no longer where they were" if dataset.origin else "the dataset does not say where they are"
         )
-    with open_source(recipe, None if is_download else origin, SILENT) as source:
+    with open_source(recipe, None if is_download else origin) as source:
         pages_of = cache(list_pages)
 
         def read(index: int) -> Raster:

@@ -13,6 +13,7 @@ from crrn_cli.data.class_choice import choose_classes
 from crrn_cli.data.corrections import find_corrections, with_corrections, without_corrections
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.data.detect import detect
+from crrn_cli.data.digests import describe_content
 from crrn_cli.data.duplicates import thumbnail
 from crrn_cli.data.findings import UNREVIEWED, Findings, examples
 from crrn_cli.data.formats import FORMATS
@@ -59,7 +60,11 @@ def prepare(
         if earlier := None if force else earlier:
             earlier.check_origin(made_from)
         remove_partials(out)
-        with open_source(recipe, origin, reporter) as source:
+        if origin is None and recipe.download:
+            from crrn_cli.data.download import download
+
+            recipe = download(recipe, reporter)
+        with open_source(recipe, origin) as source:
             corrections = find_corrections(source)
             recipe = detect(without_corrections(source, corrections), recipe, bool(corrections))
             patterns = quoted(option_words({"images": recipe.images, "masks": recipe.masks}))
@@ -69,6 +74,7 @@ def prepare(
         sheet = out.with_suffix(".sheet.jpg")
         with closing(Dataset(out)) as dataset:
             write_bytes(sheet, contact_sheet(dataset))
+            findings.notes += [] if origin else describe_content(dataset, recipe)
     return Prepared(recipe, annotations.names, findings, sheet)
 
 

@@ -35,6 +35,9 @@ class Recipe:
     image_count: Count = 0
     # Where the files are
     download: list[dict[str, list[str]]] = field(default_factory=list)
+    other_sources: list[dict[str, Any]] = field(default_factory=list)  # each has the keys in which it differs
+    difference: str = ""
+    digests: dict[Literal["photos", "labels", "splits"], str] = field(default_factory=dict)
     folder: str = ""
     format: str = "auto"
     images: list[str] = field(default_factory=list)
@@ -87,6 +90,13 @@ class Recipe:
             raise ValueError("{class} belongs in the pattern for masks")
         if len({"{class}" in Pattern(text).tokens for text in self.masks}) > 1:
             raise ValueError("{class} must be in all the patterns for masks, or in none")
+        if not all(source.download for source in self.sources()[1:]):
+            raise ValueError("each of other_sources needs a download")
+
+    def sources(self) -> list["Recipe"]:
+        """The recipe for each place that has the data, in the order in which they are tried."""
+        own = asdict(self) | {"download": []}
+        return [self, *(make_recipe(own | keys | {"other_sources": []}) for keys in self.other_sources)]
 
 
 def make_recipe(keys: dict[str, Any]) -> Recipe:
@@ -129,6 +139,8 @@ def recipe_folder(recipe: Recipe, path: Path) -> Path | None:
 def save_recipe(recipe: Recipe, path: Path, class_names: list[str]) -> None:
     defaults = asdict(Recipe("unnamed"))
     table = {key: value for key, value in asdict(recipe).items() if value != defaults[key]}
+    table.pop("digests", None)  # an edited recipe gives other content
+    table.pop("other_sources", None)
     table |= {key: table[key][0] for key in ("images", "masks") if len(table.get(key, ())) == 1}
     table["rename"] = recipe.rename or {name: name for name in class_names if name not in recipe.ignore}
     advice = "# Under [rename], change a name on the right. Classes given one name are merged.\n"

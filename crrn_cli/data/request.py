@@ -63,9 +63,13 @@ def _with_options(recipe: Recipe, given: Options) -> Recipe:
             keys["mask_values"] = "colours"
         if given.get("all_classes"):
             keys |= {"name": f"{recipe.name}-all", "classes": [], "rename": {}, "ignore": [], "most_common": 0}
+            keys |= {"other_sources": []} if recipe.mask_colours else {}  # their classes may be merged already
             keys |= {"names": []} if recipe.mask_colours else {}
         if not all(keys.get("names", [])):
             raise ValueError("--classes has an empty name")
+        if keys.keys() - {"size", "full_resolution"}:  # the content is no longer the published one
+            keys["digests"] = {}
+            keys.setdefault("other_sources", [source | {"digests": {}} for source in recipe.other_sources])
         return make_recipe(asdict(recipe) | keys)
     except (ValueError, TypeError) as error:
         raise UsageError(f"An option is wrong: {error}.") from None

@@ -17,7 +17,6 @@ from crrn_cli.data.words import compose
 from crrn_cli.errors import CrrnError
 from crrn_cli.images import is_image
 from crrn_cli.utils.files import read_document, walk
-from crrn_cli.utils.progress import Reporter
 
 SNIFFED, LARGEST_SNIFFED = 200, 20  # documents of one kind, to recognise a format by
 BEGINNING = 2000  # bytes
@@ -110,16 +109,16 @@ def _excerpt(path: Path) -> bytes:
 
 
 @contextmanager
-def open_source(recipe: Recipe, origin: Path | None, reporter: Reporter) -> Iterator[Source]:
-    """`origin` is an archive, a folder or a folder of archives. Without one, the recipe downloads."""
+def open_source(recipe: Recipe, origin: Path | None) -> Iterator[Source]:
+    """`origin` is an archive, a folder or a folder of archives. Without one, it is the recipe's download."""
     if origin and not origin.exists():
         raise CrrnError(f"{origin}: no such file or folder. Check the path.")
     if origin is None and not recipe.download:
         raise CrrnError(f"{recipe.name}: the recipe names no folder and no download. Pass the data with --from.")
     if origin is None:
-        from crrn_cli.data.download import download
+        from crrn_cli.data.download import cached_path
 
-        parts = download(recipe, reporter)
+        parts = [cached_path(entry) for entry in recipe.download]
     elif origin.is_dir():
         parts = walk(origin)
         if not any(map(is_archive, parts)) or any(map(is_image, parts)):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,17 @@ from PIL import Image
 
 from crrn_cli import CrrnError
 from crrn_cli.data.dataset import Dataset
+from crrn_cli.data.digests import content_digests
+from crrn_cli.data.recipe import load_recipe, shipped_recipes
 from tests.support import SHARED, answers, needs_shared, prepared
 
 pytestmark = needs_shared
 DATA, SAMPLES = SHARED / "data", SHARED / "samples"
+
+
+def assert_published(name):
+    with closing(Dataset(Path(f"data/{name}.h5"))) as dataset:
+        assert content_digests(dataset) == load_recipe(shipped_recipes()[name]).digests
 
 
 def test_siftflow_and_the_scores_of_builtin(crrn, tmp_path):
@@ -22,6 +30,7 @@ def test_siftflow_and_the_scores_of_builtin(crrn, tmp_path):
     assert scores["pixels"] == 12_231_593
     assert [entry["name"] for entry in scores["classes"] if entry["iou"] is None] == ["cow", "desert", "moon"]
     assert scores["pa"] > 0.82
+    assert_published("siftflow")
     (tmp_path / "data/siftflow.h5").unlink()
 
 
@@ -29,6 +38,7 @@ def test_stanford(crrn):
     crrn("prepare", "stanford", "--from", DATA / "iccv09Data.tar.gz")
     info = crrn("info", "stanford", "--json").json
     assert (info["splits"], info["folds"], len(info["classes"])) == ({"train": 572, "test": 143}, 5, 8)
+    assert_published("stanford")
 
 
 def test_both_layouts_of_camvid_give_the_same_labels(crrn, tmp_path):
