@@ -36,8 +36,6 @@ PLAIN = Intensity()
 STEPS = {2: (1, -1), 3: (-1, -1), 4: (-1, 1), 5: (1, 1), 6: (1, -1), 7: (-1, -1), 8: (-1, 1)}
 
 pillow_heif.register_heif_opener()
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `open_image` refuses instead
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # about broken EXIF blocks, which viewers pass over
 
 
@@ -123,6 +121,22 @@ def _tiff_layouts(source: ImageFile, file: IO[bytes]) -> list["Layout"]:
         raise _too_large(source) from None
 
 
+def _open_with_pillow(file: IO[bytes]) -> Image.Image:
+    """As `Image.open`, but without its limit on pixels, which is a global and so belongs to the host program."""
+    file.seek(0)
+    beginning = file.read(32)
+    Image.preinit()
+    for name in FORMATS:
+        if name not in Image.OPEN:
+            Image.init()
+        factory, accepts = Image.OPEN[name]
+        if accepts and accepts(beginning):
+            file.seek(0)
+            with suppress(SyntaxError):  # Pillow's word for another format
+                return factory(file, "")
+    raise ValueError("empty, damaged or in an unknown format")
+
+
 @contextmanager
 def open_image(source: ImageFile) -> Iterator["Image.Image | tuple[Layout, Callable[[], Content]]"]:
     """Pillow's image or, for a TIFF, its first image's layout and a function that reads it."""
@@ -133,15 +147,10 @@ def open_image(source: ImageFile) -> Iterator["Image.Image | tuple[Layout, Calla
             file.seek(0)
             yield layouts[0], lambda: read_content(file, layouts[0])
             return
-        try:
-            with Image.open(file, formats=FORMATS) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                yield image
-        except Image.DecompressionBombError:
-            raise _too_large(source) from None
-        except Image.UnidentifiedImageError:
-            raise ValueError("empty, damaged or in an unknown format") from None
+        with _open_with_pillow(file) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise _too_large(source)
+            yield image
 
 
 def list_pages(path: Path) -> list[Path | Page]:

@@ -1,4 +1,7 @@
 import errno
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -30,6 +33,18 @@ def test_lists_are_read_however_they_were_saved():
 
 def test_formulas_stay_text():
     assert csv_bytes([["=1+1", "-a", -1]]).decode("utf-8-sig").strip() == "'=1+1,'-a,-1"
+
+
+@pytest.mark.parametrize("is_folder", [False, True])
+def test_commands_with_their_own_temporary_folders_share_a_lock_and_leave_none(is_folder):
+    code = f"from crrn_cli.utils.files import *\nwith file_lock(Path('a/b'), is_folder={is_folder}): pass"
+    Path("elsewhere").mkdir()
+    with file_lock(Path("a/b"), is_folder=is_folder):
+        other = subprocess.run(
+            [sys.executable, "-c", code], env=os.environ | {"TMPDIR": "elsewhere"}, capture_output=True
+        )
+    assert b"another crrn command" in other.stderr
+    assert not Path("a").exists()
 
 
 def test_only_one_command_holds_a_path():

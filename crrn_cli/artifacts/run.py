@@ -12,7 +12,7 @@ import msgspec
 
 from crrn_cli.artifacts.locate import RUNS, SETTINGS_NAME, WEIGHTS_NAME
 from crrn_cli.errors import CrrnError, check_version, reading
-from crrn_cli.utils.files import file_lock, read_json, remove_partials, write_json
+from crrn_cli.utils.files import LOCK, file_lock, read_json, remove_partials, write_json
 
 VERSION = 3
 
@@ -105,11 +105,14 @@ def newest_unfinished() -> Path:
 def claim(folder: Path, settings: dict[str, Any] | None) -> Iterator[Run]:
     """Start a run with `settings`, or without them go on with the one that is there."""
     run = Run(folder)
-    with file_lock(folder):
+    taken = CrrnError(f"{folder}: exists already. Choose another --out, or go on with --resume.")
+    if folder.is_file():
+        raise taken
+    with file_lock(folder, is_folder=True):
         for path in (run.settings_file, run.plan_file, run.history_file, run.checkpoint, run.weights, run.graph):
             remove_partials(path)
-        if settings and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise CrrnError(f"{folder}: exists already. Choose another --out, or go on with --resume.")
+        if settings and any(path.name != LOCK for path in folder.iterdir()):
+            raise taken
         try:
             if settings:
                 run.save_settings(settings)
@@ -121,5 +124,6 @@ def claim(folder: Path, settings: dict[str, Any] | None) -> Iterator[Run]:
                     run.tidy()
                     run.settings_file.unlink()
                     run.plan_file.unlink(missing_ok=True)
+                    (folder / LOCK).unlink()
                     folder.rmdir()
             raise

@@ -3,27 +3,45 @@
 import io
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+import typer.core
 
 from crrn_cli import __version__
 from crrn_cli.cli import evaluate, export, info, label, prepare, train
 from crrn_cli.cli.terminal import say, show
 from crrn_cli.errors import CrrnError, UsageError, system_errors
+from crrn_cli.limits import MAX_PIXELS
 from crrn_cli.utils.signals import heeded_signals
 
+
+class BareFlags:
+    """In the help, typer would write <bool> beside a flag, as if it took a value."""
+
+    def format_help(self: Any, ctx: Any, formatter: Any) -> None:
+        for param in self.get_params(ctx):
+            if getattr(param, "is_flag", False):
+                param.metavar = ""
+        super().format_help(ctx, formatter)  # type: ignore[misc]
+
+
+class Command(BareFlags, typer.core.TyperCommand):
+    pass
+
+
+class Program(BareFlags, typer.core.TyperGroup):
+    pass
+
+
 app = typer.Typer(
+    cls=Program,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(prepare.prepare)
-app.command()(train.train)
-app.command("eval")(evaluate.evaluate)
-app.command()(label.label)
-app.command()(export.export)
-app.command()(info.info)
+for command in (prepare.prepare, train.train, evaluate.evaluate, label.label, export.export, info.info):
+    app.command("eval" if command is evaluate.evaluate else None, cls=Command)(command)
 
 
 def _show_version(asked: bool) -> None:
@@ -39,6 +57,9 @@ def about(
     ] = False,
 ) -> None:
     """Give every pixel of a photo a class. Try: crrn label photo.jpg"""
+    from PIL import Image
+
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # a few of Pillow's decoders check it themselves
 
 
 def main() -> None:

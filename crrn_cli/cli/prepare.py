@@ -41,7 +41,12 @@ def prepare(
         _option(WHERE, "Their masks, as in 'masks/{class}/{id}.png', or the annotation files.", metavar="PATTERN"),
     ] = None,
     format: Annotated[
-        str | None, _option(WHERE, "masks, cityscapes, nnunet, labelme, labelme-xml, coco, yolo, cvat or label-studio.")
+        str | None,
+        _option(
+            WHERE,
+            "masks, cityscapes, nnunet, labelme, labelme-xml, coco, yolo, cvat or label-studio.",
+            metavar="FORMAT",
+        ),
     ] = None,
     keep_unannotated: Annotated[
         bool, _option(WHERE, "Keep photos without labels, as all background.", "--keep-unannotated")
@@ -54,8 +59,10 @@ def prepare(
     ] = None,
     void: Annotated[str | None, _option(MEANING, "The mask value that has no class, or none.")] = None,
     first_id: Annotated[int | None, _option(MEANING, "The id of the first name in the class list.")] = None,
-    mask_values: Annotated[str | None, _option(MEANING, "What a mask holds: ids, colours or instances.")] = None,
-    uncovered: Annotated[str | None, _option(MEANING, "What no outline covers: background or void.")] = None,
+    mask_values: Annotated[
+        str | None, _option(MEANING, "What a mask holds.", metavar="[ids|colours|instances]")
+    ] = None,
+    uncovered: Annotated[str | None, _option(MEANING, "What no outline covers.", metavar="[background|void]")] = None,
     all_classes: Annotated[bool, _option(MEANING, "Keep the source's classes unmerged.", "--all-classes")] = False,
     size: Annotated[str | None, _option(PHOTOS, "The working size.", metavar="WIDTHxHEIGHT")] = None,
     full_resolution: Annotated[

@@ -25,11 +25,12 @@ from crrn_cli.images import (
     resize_photo,
 )
 from crrn_cli.inference.runtime import Runtime, open_runtime
-from crrn_cli.inference.tiles import blend_tiles, regions, rescaled
+from crrn_cli.inference.tiles import blend_tiles, extent_of, regions, rescaled
 from crrn_cli.inference.upsample import upsample_argmax
 from crrn_cli.limits import MAX_PIXELS
 from crrn_cli.rasters import Raster
 from crrn_cli.sizing import whole_blocks
+from crrn_cli.utils.parallel import count_step, expect_steps
 
 Picture = str | Path | Image.Image | np.ndarray
 Readout = Callable[[np.ndarray, Size], np.ndarray]  # from logits to a uint8 map of that size
@@ -131,17 +132,27 @@ class Labeler:
             self.card.architecture.stride * math.sqrt(REGION_VALUES / len(self.classes)) / self.scales[0]
         )
         if self.sizing.mode != "tiles" or math.prod(working) <= side**2:
+            expect_steps("Tiles", self._count_tiles(size))
             return read(self.logits(rgb, original), size)
         self._check_size(working)
         maps = [np.empty(size, np.uint8) for _ in readouts]
-        for seen, kept in regions(working, side):
-            photo = rgb[rescaled(seen, working, rgb.shape[:2])]
-            seen, kept = rescaled(seen, working, size), rescaled(kept, working, size)
-            extent = (seen[0].stop - seen[0].start, seen[1].stop - seen[1].start)
+        parts = [[rescaled(window, working, size) for window in region] for region in regions(working, side)]
+        expect_steps("Tiles", sum(self._count_tiles(extent_of(seen)) for seen, _ in parts))
+        for seen, kept in parts:
+            photo, extent = rgb[rescaled(seen, size, rgb.shape[:2])], extent_of(seen)
             within = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(kept, seen, strict=True))
             for whole, part in zip(maps, read(self.logits(photo, extent), extent), strict=True):
                 whole[kept] = part[within]
         return maps
+
+    def _sizes(self, original: Size) -> list[Size]:
+        """What a photo is resized to, for each scale."""
+        height, width = self.sizing.working_size(original)
+        self._check_size((height, width))
+        return [(whole_blocks(height * scale), whole_blocks(width * scale)) for scale in self.scales]
+
+    def _count_tiles(self, original: Size) -> int:
+        return sum(len(self.sizing.windows(size)) for size in self._sizes(original))
 
     def _check_size(self, working: Size) -> None:
         if math.prod(working) * self.scales[0] ** 2 > 1.1 * MAX_PIXELS:
@@ -149,11 +160,10 @@ class Labeler:
 
     def logits(self, rgb: np.ndarray, original: Size | None = None) -> np.ndarray:
         """float32 (classes, rows, columns), at the stride of the model. Give `original` if `rgb` is a resized copy."""
-        height, width = self.sizing.working_size(original or (rgb.shape[0], rgb.shape[1]))
-        self._check_size((height, width))
-        logits = self._at_scale(rgb, (height, width), self.scales[0])
-        for scale in self.scales[1:]:
-            coarser = self._at_scale(rgb, (height, width), scale)
+        largest, *smaller = self._sizes(original or (rgb.shape[0], rgb.shape[1]))
+        logits = self._at_size(rgb, largest)
+        for size in smaller:
+            coarser = self._at_size(rgb, size)
             for plane, other in zip(logits, coarser, strict=True):
                 plane += cv2.resize(other, plane.shape[::-1])
         if len(self.scales) > 1:
@@ -162,11 +172,11 @@ class Labeler:
             logits += self._shift
         return logits
 
-    def _at_scale(self, rgb: np.ndarray, working: Size, scale: float) -> np.ndarray:
-        size = (whole_blocks(working[0] * scale), whole_blocks(working[1] * scale))
+    def _at_size(self, rgb: np.ndarray, size: Size) -> np.ndarray:
         return blend_tiles(resize_photo(rgb, size), self.sizing.windows(size), self._predict)
 
     def _predict(self, image: np.ndarray) -> np.ndarray:
+        count_step()
         logits = self._runtime(image)
         if len(logits) != len(self.classes) or not math.isfinite(logits[0, 0, 0]):
             raise CrrnError("The model's output does not fit its classes. Train or export it again.")

@@ -67,6 +67,8 @@ def open_graph(weights: Path, threads: int) -> OnnxRuntime:
 
 
 def open_runtime(path: Path, device: str, threads: int | None) -> Runtime:
+    if path.suffix == ".onnx" and device not in ("cpu", "auto"):
+        raise CrrnError(f"--device {device}: an ONNX model runs on the CPU. Pass --device cpu, or the run's folder.")
     if device == "cpu" or path.suffix == ".onnx":
         return open_graph(path, threads or WORKERS)
     from crrn_cli.artifacts.weights import load_model

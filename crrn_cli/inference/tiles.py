@@ -30,6 +30,10 @@ def rescaled(window: Window, old: tuple[int, ...], new: tuple[int, ...]) -> Wind
     return rows, columns
 
 
+def extent_of(window: Window) -> tuple[int, int]:
+    return window[0].stop - window[0].start, window[1].stop - window[1].start
+
+
 def _fade(length: int) -> np.ndarray:
     # Near zero at a tile's edge, where it knows least, so that no seam shows.
     return np.sin(np.pi * (np.arange(length, dtype=np.float32) + 0.5) / length) ** 2

@@ -128,12 +128,12 @@ def label_files(
             path.unlink(missing_ok=True)
         return result
 
-    with file_lock(out, wait=True):
+    with file_lock(out, wait=True, is_folder=True):
         for folder in {each.folder for each in inputs}:
             remove_abandoned(out / folder)
             remove_abandoned(out / POLYGONS / folder)
         planner = Planner(out, request.kinds, (labeler.card.digest, labeler.options))
         photos = [each for each in inputs if not is_video(each.path)]
         jobs = planner.jobs(photos, labeler.card.intensity.files)
-        yield from reporter.track("Labeling", thread_map(attempt, jobs), len(photos))
+        yield from reporter.track("Labeling", thread_map(attempt, jobs, reporter=reporter), len(photos))
         yield from map(attempt, planner.jobs(each for each in inputs if is_video(each.path)))

@@ -8,14 +8,16 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from crrn_cli.errors import CrrnError, WriteError, reading
+from crrn_cli.errors import CrrnError, reading, writing
 from crrn_cli.limits import MAX_TEXT_BYTES
 
 JUNK = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 PARTIAL = ".partial"
+LOCK = ".crrn.lock"
 
 
 def cache_folder() -> Path:
@@ -83,7 +85,7 @@ def atomic_write(path: Path, durable: bool = True) -> Iterator[Path]:
     `durable` also survives a power cut; it is too slow for thousands of files that can be made again.
     """
     scratch = path.with_name(f".{short_hash(path.name)}.{os.getpid()}{PARTIAL}")
-    try:
+    with writing(path):
         if not path.parent.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -95,9 +97,6 @@ def atomic_write(path: Path, durable: bool = True) -> Iterator[Path]:
         except BaseException:
             scratch.unlink(missing_ok=True)
             raise
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        raise WriteError(f"{path}: cannot be written ({cause}). Free space or choose another place.") from error
 
 
 def write_bytes(path: Path, content: bytes, durable: bool = True) -> None:
@@ -120,21 +119,29 @@ def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
 
 
 @contextmanager
-def file_lock(path: Path, wait: bool = False) -> Iterator[None]:
-    """Keep other crrn commands off `path`. The system drops the lock if the process is killed."""
-    import tempfile
+def file_lock(path: Path, wait: bool = False, is_folder: bool = False) -> Iterator[None]:
+    """Keep other crrn commands off `path`. The system drops the lock if the process is killed.
 
+    The lock lies beside a file or in a folder, where every command finds it, on other machines too.
+    """
     import filelock
 
-    name = f"crrn-{short_hash(os.path.expanduser('~'), str(path.resolve()))}.lock"
-    lock = filelock.FileLock(Path(tempfile.gettempdir(), name))
-    try:
-        lock.acquire(blocking=wait)
-    except filelock.Timeout:
-        raise CrrnError(f"{path}: another crrn command is writing it. Wait for that one to end.") from None
+    lock_file = path / LOCK if is_folder else path.with_name(f".{short_hash(path.name)}{LOCK}")
+    lock = filelock.FileLock(lock_file)
+    with writing(path):
+        new_folders = list(takewhile(lambda folder: not folder.exists(), lock_file.parents))
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=wait)
+        except filelock.Timeout:
+            raise CrrnError(f"{path}: another crrn command is writing it. Wait for that one to end.") from None
     try:
         yield
     finally:
+        with suppress(OSError):
+            lock_file.unlink()  # while it is held: a command that waits then sees that it is gone, and makes a new one
+            for folder in new_folders:
+                folder.rmdir()  # fails unless nothing was written
         lock.release()
 
 

@@ -20,6 +20,23 @@ def test_help_loads_no_numerical_library():
         assert subprocess.run([sys.executable, "-c", program, *command, "--help"], capture_output=True).returncode == 0
 
 
+@pytest.mark.parametrize("command", [[], ["train"], ["label"], ["prepare"]])
+def test_help_shows_flags_bare(crrn, command):
+    shown = crrn(*command, "--help").out
+    assert "--help" in shown
+    assert "bool" not in shown.lower()
+
+
+def test_the_library_leaves_pillows_limit_to_its_host_and_is_not_held_by_it():
+    program = (
+        "from PIL import Image; Image.MAX_IMAGE_PIXELS = 300_000; from crrn_cli import Labeler;"
+        "print(*Labeler().label('a.jpg').shape, Image.MAX_IMAGE_PIXELS)"
+    )
+    save("a.jpg", scene(0, (900, 800))[0])
+    shown = subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "-c", program], capture_output=True)
+    assert shown.stdout.split() == [b"900", b"800", b"300000"], shown.stderr
+
+
 def test_version_and_completion(crrn):
     assert crrn("--version").out.strip() == f"crrn {__version__}"
     completing = {"_CRRN_COMPLETE": "complete_bash", "COMP_WORDS": "crrn la", "COMP_CWORD": "1"}

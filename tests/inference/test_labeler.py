@@ -1,5 +1,7 @@
 import subprocess
 import sys
+import threading
+import time
 from dataclasses import replace
 
 import cv2
@@ -18,6 +20,7 @@ from crrn_cli.inference.torch_runtime import TorchRuntime
 from crrn_cli.inference.upsample import upsample_argmax
 from crrn_cli.sizing import Sizing
 from crrn_cli.utils.parallel import thread_map
+from crrn_cli.utils.progress import Reporter
 from tests.model.test_network import NETWORKS, card_of
 from tests.support import NAMES, PAINT, save, scene
 
@@ -52,6 +55,36 @@ def test_a_new_scene_is_labelled_right(trained, options):
     labeler = Labeler(trained, **options)
     assert labeler.classes == NAMES
     assert (labeler.label(rgb) == labels).mean() > 0.85
+
+
+@pytest.mark.parametrize("device", ["bogus", "cuda"])
+def test_an_onnx_model_refuses_other_devices(trained, device):
+    with pytest.raises(CrrnError, match="runs on the CPU"):
+        Labeler(trained / "model.onnx", device=device)
+
+
+def test_tiles_are_counted_and_stop_on_ctrl_c(trained, monkeypatch):
+    labeler, totals, predicted = Labeler(trained, tiles=True), [], []
+    predict, interrupted = runtime.OnnxRuntime.__call__, threading.Event()
+
+    def slowly(self, image):
+        predicted.append(image)
+        if len(predicted) > 1:
+            interrupted.wait(10)
+            time.sleep(0.01)
+        return predict(self, image)
+
+    class Impatient(Reporter):
+        def advance(self, task, done, total, detail=""):
+            totals.append(total)
+            interrupted.set()
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(runtime.OnnxRuntime, "__call__", slowly)
+    with pytest.raises(KeyboardInterrupt):
+        list(thread_map(labeler.label, [scene(0, (1280, 1920))[0]], reporter=Impatient()))
+    assert totals == [len(labeler.sizing.windows(labeler.sizing.working_size((1280, 1920))))]
+    assert len(predicted) < totals[0] / 2
 
 
 def test_views_of_arrays_are_accepted(trained):
