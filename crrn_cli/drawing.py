@@ -1,5 +1,6 @@
 """Maps drawn over photos, with a legend."""
 
+import math
 import unicodedata
 from contextlib import suppress
 from functools import lru_cache
@@ -12,6 +13,8 @@ from PIL import Image, ImageDraw, ImageFont
 from crrn_cli.classes import ClassTable, Colour
 
 OPACITY = 0.5
+OUTLINE = np.linspace(170, 255, 256).astype(np.uint8)  # a class's colour, made pale
+OUTLINE_SIDES = 500  # a photo's side, in widths of an outline
 LEGEND_BACKGROUND = (24, 24, 28)
 LEGEND_SHARE = 0.001  # smaller classes are too small to find in the picture
 EAST_ASIAN_FONTS = ("NotoSansCJK-Regular.ttc", "msyh.ttc", "Hiragino Sans GB.ttc", "wqy-microhei.ttc")
@@ -23,11 +26,18 @@ def colourise(ids: np.ndarray, classes: ClassTable) -> np.ndarray:
 
 
 def blend(rgb: np.ndarray, ids: np.ndarray, classes: ClassTable) -> np.ndarray:
-    """Tint `rgb` in place, in strips that stay in the cache."""
-    rows = max(1, STRIP_PIXELS // ids.shape[1])
+    """Tint `rgb` and outline its regions, in place, in strips that stay in the cache."""
+    rows, line = max(1, STRIP_PIXELS // ids.shape[1]), max(1, round(ids.size**0.5 / OUTLINE_SIDES))
     for top in range(0, len(ids), rows):
-        strip = rgb[top : top + rows]
-        cv2.addWeighted(strip, 1 - OPACITY, colourise(ids[top : top + rows], classes), OPACITY, 0, dst=strip)
+        strip, part = rgb[top : top + rows], ids[top : top + rows]
+        tint = colourise(part, classes)
+        cv2.addWeighted(strip, 1 - OPACITY, tint, OPACITY, 0, dst=strip)
+        below = ids[top + line : top + line + rows]
+        border = np.zeros(part.shape, bool)
+        np.not_equal(part[:, :-line], part[:, line:], out=border[:, :-line])
+        border[: len(below)] |= part[: len(below)] != below
+        pixels = np.flatnonzero(border)
+        strip.reshape(-1, 3)[pixels] = OUTLINE[tint.reshape(-1, 3)[pixels]]
     return rgb
 
 
@@ -69,8 +79,13 @@ def draw_caption(strip: np.ndarray, heading: str, name: str) -> None:
     strip[:] = image
 
 
-def draw_legend(rgb: np.ndarray, ids: list[int], classes: ClassTable, most: float = 0.3) -> np.ndarray:
-    """Lay the classes out along the bottom edge, in place, covering at most that share of the height."""
+def draw_legend(
+    rgb: np.ndarray, ids: list[int], classes: ClassTable, most: float = 0.3, worth: np.ndarray | None = None
+) -> np.ndarray:
+    """Lay the classes out in a corner, in place, covering at most that share of the height.
+
+    `worth` is a coarse map of what should stay in view. Without it, the corner is the bottom left one.
+    """
     height, width = rgb.shape[:2]
     size = max(9, round((height * width) ** 0.5 / 48))
     lines: list[list[np.ndarray]] = []
@@ -84,14 +99,30 @@ def draw_legend(rgb: np.ndarray, ids: list[int], classes: ClassTable, most: floa
             used = 0
         lines[-1].append(entry)
         used += entry.shape[1]
-    for number, line in enumerate(lines):
-        strip = np.hstack(line)
-        top = height - (len(lines) - number) * len(strip)
-        rgb[top : top + len(strip), : strip.shape[1]] = strip
+    if not lines:
+        return rgb
+    strips = [np.hstack(line) for line in lines]
+    tall, wide = sum(map(len, strips)), max(strip.shape[1] for strip in strips)
+    top, is_right = height - tall, False
+    if worth is not None:
+        rows, columns = math.ceil(len(worth) * tall / height), math.ceil(worth.shape[1] * wide / width)
+        hidden = {
+            (top, is_right): band[:, -columns:].sum() if is_right else band[:, :columns].sum()
+            for top, band in ((height - tall, worth[-rows:]), (0, worth[:rows]))
+            for is_right in (False, True)
+        }
+        top, is_right = min(hidden, key=hidden.__getitem__)
+    for strip in strips:
+        left = width - strip.shape[1] if is_right else 0
+        rgb[top : top + len(strip), left : left + strip.shape[1]] = strip
+        top += len(strip)
     return rgb
 
 
 def draw_overlay(rgb: np.ndarray, ids: np.ndarray, classes: ClassTable, shares: dict[int, float]) -> np.ndarray:
     """Turn `rgb` into the overlay, in place."""
     shown = [index for index, share in shares.items() if share >= LEGEND_SHARE]
-    return draw_legend(blend(rgb, ids, classes), shown, classes)
+    rarity = np.zeros(256)
+    rarity[list(shares)] = [1 / share for share in shares.values()]  # so that each class counts the same
+    step = max(1, min(ids.shape) // 64)
+    return draw_legend(blend(rgb, ids, classes), shown, classes, worth=rarity[ids[::step, ::step]])

@@ -95,7 +95,7 @@ class Recipe:
 
     def sources(self) -> list["Recipe"]:
         """The recipe for each place that has the data, in the order in which they are tried."""
-        own = asdict(self) | {"download": []}
+        own: dict[str, Any] = asdict(self) | {"download": []}
         return [self, *(make_recipe(own | keys | {"other_sources": []}) for keys in self.other_sources)]
 
 

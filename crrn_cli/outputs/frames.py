@@ -45,7 +45,9 @@ def as_shown(frame: av.VideoFrame) -> np.ndarray:
     """uint8 (H, W, 3) RGB."""
     if frame.color_trc in (PQ, HLG):
         to_light, to_bytes = _tone_curves(frame.color_trc)
-        rgb = to_bytes[cv2.transform(to_light[frame.to_ndarray(format="rgb48le")], BT2020_TO_BT709)]
+        signal: np.ndarray = frame.to_ndarray(format="rgb48le")
+        light: np.ndarray = cv2.transform(to_light[signal], BT2020_TO_BT709)
+        rgb = to_bytes[light]
     else:
         rgb = frame.to_ndarray(format="rgb24")
     return np.ascontiguousarray(turn_upright(rgb, orientation(frame)))

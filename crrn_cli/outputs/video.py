@@ -57,7 +57,8 @@ def _frames(path: Path, source: InputContainer, output: OutputContainer, reporte
     sound = next((each for each in source.streams.audio if each.codec_context), None)
     if source.streams.audio and not sound:
         reporter.note(f"{path}: its sound is in a format that cannot be read, so the overlay is silent.")
-    is_copied = sound and sound.rate >= LOWEST_COPIED_RATE.get(sound.codec_context.codec.canonical_name, math.inf)
+    decoder = sound and sound.codec_context
+    is_copied = decoder and decoder.sample_rate >= LOWEST_COPIED_RATE.get(decoder.codec.canonical_name, math.inf)
     track = sound and (output.add_stream_from_template(sound) if is_copied else output.add_stream("aac", 48000))
     packets, seen, end = source.demux(), 0, 0.0
     while True:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from crrn_cli import Labeler
 from crrn_cli.classes import ClassTable
-from crrn_cli.drawing import draw_legend
+from crrn_cli.drawing import LEGEND_BACKGROUND, class_shares, draw_legend, draw_overlay
 from tests.support import save, scene, write
 
 
@@ -31,8 +31,22 @@ def test_the_mask_is_a_palette_png_of_the_labelers_ids(crrn, trained):
     assert line["classes"]["sky"] == pytest.approx((np.asarray(mask) == 0).mean())
     overlay = np.asarray(Image.open(line["overlay"])).astype(int)
     tinted = (rgb + np.asarray(mask.convert("RGB")).astype(int)) / 2
-    assert np.abs(overlay - tinted)[:300].mean() < 5
-    assert np.abs(overlay - tinted)[-10:, :100].mean() > 30  # the legend
+    difference = np.abs(overlay - tinted)
+    assert difference[20:-20].mean() < 6
+    assert max(difference[rows, columns].mean() for rows in (0, -1) for columns in (slice(99), slice(-99, None))) > 30
+
+
+@pytest.mark.parametrize("flip", [(), (0,), (1,), (0, 1)])
+def test_regions_are_outlined_and_the_legend_keeps_clear_of_small_ones(flip):
+    ids = np.zeros((600, 1000), np.uint8)
+    ids[-20:, :20] = ids[-20:, -20:] = ids[:20, :20] = ids[262:400, 400:600] = 1  # row 262 begins a strip
+    ids, classes = np.flip(ids, flip).copy(), ClassTable.from_names(["sky", "sea"])
+    drawn = draw_overlay(np.zeros((600, 1000, 3), np.uint8), ids, classes, class_shares(np.bincount(ids.ravel())))
+    is_pale = (drawn >= 170).all(2)
+    assert is_pale[100:500, 500].sum() == is_pale[300].sum() == 4  # two borders, each two pixels wide
+    drawn = np.flip(drawn, flip)
+    assert all((drawn[corner] == drawn[300, 500]).all() for corner in ((0, 0), (-1, 0), (-1, -1)))
+    assert (drawn[0, -1] == LEGEND_BACKGROUND).all()
 
 
 def test_no_output_replaces_another_or_an_input(crrn):
