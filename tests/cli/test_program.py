@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import struct
 import subprocess
 import sys
@@ -121,6 +122,22 @@ def test_no_command_opens_a_connection(crrn):
         crrn(*command)
     watching[0] = False
     assert connections == []
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_no_native_code_opens_a_network_socket():
+    def sockets(*arguments):
+        strace = ["strace", "--follow-forks", "--seccomp-bpf", "--trace=socket", "--output=calls"]
+        subprocess.run([*strace, sys.executable, *map(str, arguments)], check=True, capture_output=True)
+        return Path("calls").read_text().count("AF_INET")
+
+    if subprocess.run(["strace", "true"], capture_output=True).returncode:
+        pytest.skip("tracing is not allowed here")
+    assert sockets("-c", "import socket; socket.socket()") == 1
+    for command in (["prepare", mask_folder("in")], ["label", "in/images"]):
+        assert sockets("-m", "crrn_cli", *command) == 0
+    pytest.importorskip("torch")
+    assert sockets("-m", "crrn_cli", "train", "--steps", 1, "--batch-size", 2, "--device", "cpu") == 0
 
 
 def pixel_bomb():

@@ -7,6 +7,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import skimage.data
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,13 +33,21 @@ from tests.support import NAMES, PAINT, save, scene
 )
 def test_the_map_is_the_argmax_of_bilinear_logits(coarse, size, in_strips):
     logits = np.random.default_rng(0).normal(size=(4, *coarse)).astype(np.float32)
-    logits[np.setdiff1d(range(4), logits.argmax(0))] = -99
     expected = torch.nn.functional.interpolate(torch.from_numpy(logits)[None], size, mode="bilinear")[0]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(upsample, "STRIP_VALUES", 3000 if in_strips else upsample.STRIP_VALUES)
         ids = upsample_argmax(logits, size)
     chosen = expected.gather(0, torch.from_numpy(ids).long()[None])[0]
-    assert (expected.amax(0) - chosen).max() < 1e-3
+    winners = np.unique(logits.argmax(0))  # no other class may appear
+    assert np.isin(ids, winners).all()
+    assert (expected[winners.tolist()].amax(0) - chosen).max() < 1e-3
+
+
+@pytest.mark.parametrize("photo", ["rocket", "astronaut", "coffee"])
+def test_classes_that_win_no_cell_would_win_hardly_any_pixel(photo):
+    labeler, rgb = Labeler("builtin"), getattr(skimage.data, photo)()
+    full = torch.nn.functional.interpolate(torch.from_numpy(labeler.logits(rgb))[None], rgb.shape[:2], mode="bilinear")
+    assert (labeler.label(rgb) == full[0].argmax(0).numpy()).mean() > 0.999
 
 
 @pytest.mark.parametrize("size", [(1, 1), (525, 350), (3, 9000), (300, 4000), (2000, 3000)])
