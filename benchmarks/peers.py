@@ -1,13 +1,16 @@
 """The peers' networks, with the interface that crrn's training step expects."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from benchmarks.measure import WORK
+from crrn_cli.model.layers import ConvNorm
 
 PEERS = {"yolo": "YOLO26n-sem", "fpn": "smp FPN, ResNet-18", "unet": "smp U-Net, ResNet-18"}
+SUITE_PEERS = {"pretrained-unet": "smp U-Net, pretrained ResNet-18", "small-unet": "Small U-Net", "yolo": PEERS["yolo"]}
 
 
 class Yolo(nn.Module):
@@ -35,25 +38,51 @@ class Yolo(nn.Module):
 
 
 class Smp(nn.Module):
-    def __init__(self, kind: str, classes: int) -> None:
+    def __init__(self, kind: str, classes: int, stride: int) -> None:
         super().__init__()
         import segmentation_models_pytorch as smp
 
-        # The loss reads logits at stride 4 at most, so neither pays for a loss at full size.
-        self.body = (
-            smp.FPN("resnet18", encoder_weights=None, classes=classes, upsampling=1)
-            if kind == "fpn"
-            else smp.Unet("resnet18", encoder_weights=None, classes=classes)
-        )
-        self.pool = 1 if kind == "fpn" else 4
+        self.body = {
+            "fpn": lambda: smp.FPN("resnet18", encoder_weights=None, classes=classes, upsampling=1),
+            "unet": lambda: smp.Unet("resnet18", encoder_weights=None, classes=classes),
+            "pretrained-unet": lambda: smp.Unet("tu-resnet18", encoder_weights="imagenet", classes=classes),
+        }[kind]()
+        # None pays for a loss at full size unless the labels need it.
+        self.pool = 1 if kind == "fpn" else min(stride, 4)
 
     def forward(self, pixels: Tensor, *_: object) -> Tensor:
         logits = self.body((pixels - 116) / 64)
         return nn.functional.avg_pool2d(logits, self.pool) if self.training else logits
 
 
-def build_peer(name: str, classes: int) -> nn.Module:
-    return Yolo(classes) if name == "yolo" else Smp(name, classes)
+class SmallUnet(nn.Module):
+    WIDTHS = (16, 32, 64, 128, 256)
+
+    def __init__(self, classes: int, stride: int) -> None:
+        super().__init__()
+
+        def block(inputs: int, outputs: int) -> nn.Module:
+            return nn.Sequential(ConvNorm(inputs, outputs, 3), nn.ReLU(), ConvNorm(outputs, outputs, 3), nn.ReLU())
+
+        self.down = nn.ModuleList(block(a, b) for a, b in pairwise((3, *self.WIDTHS)))
+        self.up = nn.ModuleList(block(a + b, b) for a, b in pairwise(reversed(self.WIDTHS)))
+        self.head, self.pool = nn.Conv2d(self.WIDTHS[0], classes, 1), min(stride, 4)
+
+    def forward(self, pixels: Tensor, *_: object) -> Tensor:
+        skips = [self.down[0]((pixels - 116) / 64)]
+        for block in self.down[1:]:
+            skips.append(block(nn.functional.max_pool2d(skips[-1], 2)))
+        x = skips.pop()
+        for block in self.up:
+            x = block(torch.cat([nn.functional.interpolate(x, scale_factor=2), skips.pop()], 1))
+        return self.head(nn.functional.avg_pool2d(x, self.pool) if self.training else x)
+
+
+def build_peer(name: str, classes: int, stride: int = 4) -> nn.Module:
+    """`stride` is that of the logits which crrn's plan finds fine enough."""
+    if name == "yolo":
+        return Yolo(classes)
+    return SmallUnet(classes, stride) if name == "small-unet" else Smp(name, classes, stride)
 
 
 def yolo_checkpoint(dataset: str) -> Path:

@@ -26,17 +26,18 @@ from crrn_cli.inference.torch_runtime import TorchRuntime
 from crrn_cli.training.batches import Sampler
 from crrn_cli.training.cache import PatchCache
 from crrn_cli.training.distillation import Student
+from crrn_cli.training.facts import measure
 from crrn_cli.training.loop import Step
 from crrn_cli.training.loss import Loss, class_weights
 from crrn_cli.training.optimiser import Optimiser, rate_factor
-from crrn_cli.training.plan import Facts, Plan, make_plan
+from crrn_cli.training.plan import Plan, make_plan
 from crrn_cli.training.presets import PRESETS, Options
 from crrn_cli.utils.devices import Hardware, choose_device, keep_freed_memory, lay_out
 
 
 def plan_for(dataset: Dataset, device: torch.device, **options) -> Plan:
     """What `fast` would do from scratch."""
-    return make_plan(PRESETS["fast"], Options("fast", **options), Facts.of(dataset), None, Hardware.of(device, 1))
+    return make_plan(PRESETS["fast"], Options("fast", **options), measure(dataset), None, Hardware.of(device, 1))
 
 
 def training_parts(network: torch.nn.Module, dataset: Dataset, device: torch.device, plan: Plan, limit=None):

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 BLOCK = 32  # pixels along one side of a block of the scan
 LONGEST_SIDE = 4096
+OVERLAP = 64  # of large tiles, which score no better with more. Small ones overlap by half.
 
 
 def whole_blocks(length: float) -> int:
@@ -65,7 +66,7 @@ class Sizing:
 
         def spans(length: int, tile: int) -> list[slice]:
             tile = min(tile, length)
-            step = whole_blocks(tile / 2) if overlap else tile
+            step = tile if not overlap else tile - OVERLAP if tile >= 6 * OVERLAP else whole_blocks(tile / 2)
             return [slice(start, start + tile) for start in [*range(0, length - tile, step), length - tile]]
 
         return [(rows, columns) for rows in spans(working[0], self.height) for columns in spans(working[1], self.width)]

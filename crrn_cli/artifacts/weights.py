@@ -77,13 +77,14 @@ def transfer(source: Network, source_card: Card, target: Network, target_card: C
     is_same_backbone = source_card.architecture.backbone == target_card.architecture.backbone
     if source.backbone and target.backbone and is_same_backbone:
         source.backbone.resize_input(target.backbone.size)
+    is_same_head = bool(source_card.architecture.fine) == bool(target_card.architecture.fine)
     old, new = source.state_dict(), target.state_dict()
     matches = target_card.classes.ids_in(source_card.classes)[: len(target_card.classes)]
     for name in new.keys() & old.keys():
         if name.startswith("readout.head."):
             rows, old_rows = new[name].chunk(len(matches)), old[name].chunk(len(source_card.classes))
             for row, match in zip(rows, matches, strict=True):
-                if match != VOID:
+                if match != VOID and is_same_head:
                     known = old_rows[match]  # a class has one row for each subpixel
                     Tensor.copy_(
                         *shared_parts(

@@ -66,7 +66,11 @@ def show_dataset(dataset: "Dataset") -> None:
     size = f"{sizing.width}×{sizing.height}"
     show(
         f"{len(dataset.classes)} classes, "
-        + (f"at full resolution in tiles of {size}" if sizing.mode == "tiles" else f"at a working size of {size}")
+        + (
+            f"at {sizing.scale:.0%} scale in tiles of {size}"
+            if sizing.mode == "tiles"
+            else f"at a working size of {size}"
+        )
     )
 
 

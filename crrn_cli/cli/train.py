@@ -45,7 +45,12 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the run in --out, or the newest unfinished one.")
     ] = False,
-    holdout: Annotated[float, typer.Option(help="Validate on this fixed share of the training split.")] = 0.0,
+    holdout: Annotated[
+        float | None,
+        typer.Option(
+            help="Validate on this fixed share of the training split.", show_default="0.1, from 40 images of your own"
+        ),
+    ] = None,
     fold: Annotated[int, typer.Option(help="Hold out this fold as the test split.", show_default=False)] = 0,
     all_folds: Annotated[
         bool, typer.Option("--all-folds", help="Train and score every fold; give mean and spread.")

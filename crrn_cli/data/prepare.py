@@ -1,8 +1,8 @@
 """From a recipe and its files to a checked dataset."""
 
 import math
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import numpy as np
 from crrn_cli.classes import VOID, ClassTable
 from crrn_cli.data.class_choice import choose_classes
 from crrn_cli.data.corrections import find_corrections, with_corrections, without_corrections
-from crrn_cli.data.dataset import Dataset
+from crrn_cli.data.dataset import Dataset, hash_fraction
 from crrn_cli.data.detect import detect
 from crrn_cli.data.digests import describe_content
 from crrn_cli.data.duplicates import thumbnail
@@ -24,7 +24,7 @@ from crrn_cli.data.patterns import Pattern
 from crrn_cli.data.question import option_words
 from crrn_cli.data.recipe import Recipe
 from crrn_cli.data.replacing import Earlier, describe_origin
-from crrn_cli.data.resolution import choose_sizing
+from crrn_cli.data.resolution import SAMPLE, choose_sizing
 from crrn_cli.data.sample import Annotations, Sample
 from crrn_cli.data.sheet import contact_sheet
 from crrn_cli.data.source import Source, open_source
@@ -140,7 +140,9 @@ def _write(
         samples.sort(key=lambda sample: rank_key(sample, recipe))
     intensity = choose_intensity(samples, annotations.files_per_image, recipe, findings)
     headers = map(try_header, samples[:: max(1, len(samples) // 100)])
-    sizing = choose_sizing([header.size for header in headers if header], recipe)
+    maps = _training_maps(samples, ids, intensity, recipe)
+    sizing, reason = choose_sizing([header.size for header in headers if header], maps, len(classes), recipe)
+    findings.notes += [reason] if reason else []
 
     def load(sample: Sample) -> tuple[Packed, np.ndarray | None]:
         return _load(sample, ids, classes, sizing, intensity, not recipe.benchmark)
@@ -172,7 +174,9 @@ def _write(
         provenance = Provenance(made_from, recipe.benchmark, recipe.citation, bool(splits_from), encoding)
         writer.finish(recipe.name, classes, sizing, intensity, provenance)
     _review(entries, classes, splits_from, is_drawn, recipe, findings)
-    return replace(recipe, size=list(sizing.size), value_range=intensity.range)
+    return replace(
+        recipe, size=recipe.size if sizing.mode == "tiles" else list(sizing.size), value_range=intensity.range
+    )
 
 
 def _review(
@@ -201,14 +205,20 @@ def _review(
         notes.append(f"{len(entries):,} images, where the full set has {recipe.image_count:,}: scores will differ.")
 
 
-def _load(
-    sample: Sample,
-    ids: Mapping[str, int],
-    classes: ClassTable,
-    sizing: Sizing,
-    intensity: Intensity,
-    with_thumbnail: bool,
-) -> tuple[Packed, np.ndarray | None]:
+def _training_maps(
+    samples: list[Sample], ids: Mapping[str, int], intensity: Intensity, recipe: Recipe
+) -> Iterator[np.ndarray]:
+    """A sample of the labels, without those of photos that are given as held out, or that their hash holds out."""
+    samples = [sample for sample in samples if sample.split in (None, "train")]
+    for sample in samples[:: math.ceil(len(samples) / SAMPLE) or 1]:
+        with suppress(CrrnError):  # reported when all are read
+            _, labels, digest = _read_pair(sample, ids, intensity)
+            if sample.split or hash_fraction(digest, 0) >= recipe.test_share:
+                yield labels
+
+
+def _read_pair(sample: Sample, ids: Mapping[str, int], intensity: Intensity) -> tuple[np.ndarray, np.ndarray, int]:
+    """The photo, its labels and its digest."""
     raster = read_raster(sample.image)
     rgb = raster.to_rgb(intensity)
     size = (rgb.shape[0], rgb.shape[1])
@@ -222,9 +232,19 @@ def _load(
         )
     if (missing := raster.missing(intensity.bands)) is not None:
         labels = np.where(missing, np.uint8(VOID), labels)
+    return rgb, np.ascontiguousarray(labels), photo_digest(raster.values)
+
+
+def _load(
+    sample: Sample,
+    ids: Mapping[str, int],
+    classes: ClassTable,
+    sizing: Sizing,
+    intensity: Intensity,
+    with_thumbnail: bool,
+) -> tuple[Packed, np.ndarray | None]:
+    rgb, labels, digest = _read_pair(sample, ids, intensity)
     name = f"{sample.name}#{sample.page}" if sample.page else sample.name
-    packed = pack(
-        name, rgb, np.ascontiguousarray(labels), len(classes), sizing.working_size(size), photo_digest(raster.values)
-    )
+    packed = pack(name, rgb, labels, len(classes), sizing.working_size((rgb.shape[0], rgb.shape[1])), digest)
     packed.entry.masks = sample.masks
     return packed, thumbnail(rgb) if with_thumbnail else None

@@ -1,4 +1,4 @@
-"""A pretrained timm model as a source of features at stride 16."""
+"""A pretrained timm model as a source of features."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ PATCH_TAPS = (-3, -1)  # a transformer's middle layers locate things better than
 
 
 def _create(name: str, grid: tuple[int, int], **options: Any) -> tuple[Any, tuple[int, int]]:
-    """The feature extractor, and the input size at which it gives 2×2 cells for each block."""
+    """The feature extractor, and the input size at which it gives that grid of cells."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         import timm
@@ -30,7 +30,7 @@ def _create(name: str, grid: tuple[int, int], **options: Any) -> tuple[Any, tupl
     patches = getattr(probe, "patch_embed", None)
     is_flat = len({entry["reduction"] for entry in getattr(probe, "feature_info", [])}) == 1
     cell = patches.patch_size[0] if is_flat and patches is not None else 16
-    size = (2 * cell * grid[0], 2 * cell * grid[1])
+    size = (cell * grid[0], cell * grid[1])
     if probe.pretrained_cfg.get("fixed_input_size"):
         options["img_size"] = size
     taps = PATCH_TAPS if is_flat else (-2, -1)
@@ -76,10 +76,9 @@ class Backbone(nn.Module):
         return super().train(False)  # small batches would spoil the pretrained batch statistics
 
     def forward(self, pixels: Tensor) -> Tensor:
-        cells = (2 * self.grid[0], 2 * self.grid[1])
         maps = self.model((resize(pixels, self.size) - self.mean) / self.std)
         if getattr(self.model, "output_fmt", "NCHW") == "NHWC":
             maps = [each.permute(0, 3, 1, 2) for each in maps]
         # Each cell at unit length: layers differ in scale by orders of magnitude, which float16 cannot cache.
-        maps = [resize(each.float(), cells) for each in maps]
+        maps = [resize(each.float(), self.grid) for each in maps]
         return torch.cat([each * (each.square().mean(1, keepdim=True) + 1e-6).rsqrt() for each in maps], 1)

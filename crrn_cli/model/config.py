@@ -13,7 +13,9 @@ class Architecture:
     decoder: int = 64
     refine: bool = False  # a residual convolution before the head
     subpixels: int = 1  # logits along each side of the decoder's cells: 2 gives stride 4
+    fine: int = 0  # the channels of a decoder that goes on to single pixels, in place of `subpixels`
     backbone: str = ""  # any timm model whose features join the encoder's at stride 16
+    backbone_cells: float = 2  # along a block's side: fewer show the backbone a smaller picture
     hidden: int = 64  # units per direction
     residual: str = "mlp"  # F: "mlp", "conv" or "none"
     recurrent: bool = True
@@ -29,6 +31,8 @@ class Architecture:
             and all(0 < width <= 4096 for width in (*self.widths, self.decoder, self.hidden))
             and all(0 <= depth <= 32 for depth in self.depths)
             and self.subpixels in (1, 2)
+            and 0 <= self.fine <= 4096
+            and 0 < self.backbone_cells <= 4
             and self.residual in ("mlp", "conv", "none")
             and self.sweeps in (1, 4)
             and self.neighbours in (4, 8)
@@ -40,7 +44,7 @@ class Architecture:
     @property
     def stride(self) -> int:
         """Working pixels along one cell of the logits."""
-        return 8 // self.subpixels if self.embedding == "conv" else 1
+        return 8 // self.subpixels if self.embedding == "conv" and not self.fine else 1
 
     def widened(self, factor: float) -> "Architecture":
         if factor == 1:

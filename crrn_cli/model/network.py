@@ -1,5 +1,7 @@
 """The CRRN: embedding, scan, readout."""
 
+import math
+
 from torch import Tensor, nn
 
 from crrn_cli.model.config import Architecture
@@ -17,7 +19,10 @@ class Network(nn.Module):
         if config.backbone:
             from crrn_cli.model.backbone import Backbone
 
-            self.backbone = Backbone(config.backbone, grid)
+            self.backbone = Backbone(
+                config.backbone,
+                (math.ceil(config.backbone_cells * grid[0]), math.ceil(config.backbone_cells * grid[1])),
+            )
         is_conv = config.embedding == "conv"
         self.embedding = (
             ConvEmbedding(config, self.backbone.channels if self.backbone else 0) if is_conv else BlockEmbedding()
@@ -28,7 +33,7 @@ class Network(nn.Module):
     def forward(self, pixels: Tensor, grid: tuple[int, int] | None = None, features: Tensor | None = None) -> Tensor:
         """RGB from 0 to 255, (batch, 3, H, W), to logits (batch, classes, H / 8, W / 8).
 
-        With `subpixels` the logits are finer, and the paper's readout gives them for every pixel of the grid.
+        With `subpixels` or `fine` the logits are finer, and the paper's readout gives them for every pixel of the grid.
 
         The scan runs on the model's own grid whatever the image's size, so one exported graph serves
         all sizes. Training passes the `grid` of its crops, and a frozen backbone's cached `features`.

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from crrn_cli.model.config import Architecture
+from crrn_cli.model.embedding import PATCH
 from crrn_cli.model.layers import ConvNorm, resize
 from crrn_cli.sizing import BLOCK
 
@@ -21,25 +22,44 @@ class BlockReadout(nn.Module):
         return functional.pixel_shuffle(logits.permute(0, 3, 1, 2), BLOCK)
 
 
+class FineDecoder(nn.Module):
+    """Brings in the encoder's map at stride 4. That holds whole 4×4 patches, so no finer map is needed."""
+
+    def __init__(self, config: Architecture) -> None:
+        super().__init__()
+        self.narrow = ConvNorm(config.decoder, config.fine, 1)
+        self.skip = ConvNorm(config.widths[0], config.fine, 3)
+        self.residuals = nn.ModuleList(ConvNorm(config.fine, config.fine, 3) for _ in range(2))
+
+    def forward(self, x: Tensor, patches: Tensor) -> Tensor:
+        x = self.skip(patches).add_(resize(self.narrow(x), patches.shape[2:])).relu_()
+        for residual in self.residuals:
+            x = residual(x).add_(x).relu_()
+        return x
+
+
 class Decoder(nn.Module):
     """Adds the context to the encoder's map at stride 16, then brings in the map at stride 8."""
 
     def __init__(self, config: Architecture, classes: int) -> None:
         super().__init__()
-        _, fine, coarse = config.widths
+        _, middle, coarse = config.widths
         self.context = ConvNorm(config.sweeps * config.hidden, coarse, 1)
         self.mix = ConvNorm(coarse, coarse, 1)
         self.narrow = ConvNorm(coarse, config.decoder, 1)
-        self.skip = ConvNorm(fine, config.decoder, 1)
+        self.skip = ConvNorm(middle, config.decoder, 1)
         self.refine = ConvNorm(config.decoder, config.decoder, 3) if config.refine else None
-        self.head = nn.Conv2d(config.decoder, classes * config.subpixels**2, 1)
-        self.subpixels = config.subpixels
+        self.fine = FineDecoder(config) if config.fine else None
+        self.subpixels = PATCH if config.fine else config.subpixels
+        self.head = nn.Conv2d(config.fine or config.decoder, classes * self.subpixels**2, 1)
 
     def forward(self, context: Tensor, maps: list[Tensor]) -> Tensor:
-        _, fine, coarse = maps
+        patches, middle, coarse = maps
         x = (resize(self.context(context), coarse.shape[2:]) + coarse).relu_()
         x = self.mix(x).add_(x).relu_()
-        x = self.skip(fine).add_(resize(self.narrow(x), fine.shape[2:])).relu_()
+        x = self.skip(middle).add_(resize(self.narrow(x), middle.shape[2:])).relu_()
         if self.refine:
             x = self.refine(x).add_(x).relu_()
+        if self.fine:
+            x = self.fine(x, patches)
         return functional.pixel_shuffle(self.head(x), self.subpixels) if self.subpixels > 1 else self.head(x)

@@ -21,6 +21,7 @@ from crrn_cli.training.plan import Augmentation
 Crops = dict[str, Tensor]  # the parameters of a batch's crops
 
 SMALLEST_CROP = 64  # a single block would have nothing to scan
+ANCHORS = 32  # kept for each rare class in an image
 
 
 class Batch(NamedTuple):
@@ -51,6 +52,7 @@ class Sampler:
         boost = np.sqrt(augmentation.rare_share / present.mean(0).clip(1e-9)).clip(1, 5)
         self.repeats = (present * boost).max(1).clip(1)
         self._epoch = lru_cache(4)(self._shuffle)
+        self._anchors = lru_cache(None)(self._find_anchors)
         self._reader = ThreadPoolExecutor(1)
         self._ahead: dict[tuple[int, float], Future[tuple[dict[str, Tensor], Crops]]] = {}
 
@@ -62,6 +64,15 @@ class Sampler:
         ends = weights[order].cumsum()
         picks = np.searchsorted(ends, (np.arange(len(order)) + random.random()) * ends[-1] / len(order))
         return random.permutation(order[picks.clip(max=len(order) - 1)])
+
+    def _find_anchors(self, image: int) -> np.ndarray:
+        """(n, 2): pixels of the image's rare classes, as many for each."""
+        totals = self.cache.class_pixels.sum(0)
+        rare = np.flatnonzero((self.cache.class_pixels[image] > 0) & (totals < totals.mean() / 2))
+        labels, random = self.cache.labels(image), np.random.default_rng([self.seed, 3, image])
+        found = [pixels for id_ in rare if len(pixels := np.flatnonzero(labels == id_))]
+        picks = np.array([random.choice(pixels, ANCHORS) for pixels in found], np.int64).ravel()
+        return np.stack(np.divmod(picks, labels.shape[1]), 1)
 
     def resolution(self, progress: float) -> float:
         return [value for start, value in self.augmentation.resolutions if progress >= start][-1]
@@ -89,18 +100,28 @@ class Sampler:
         extents *= np.sqrt(self._view.prod() / np.prod(crop))
         if self.sizing.mode == "stretch":
             extents *= sizes / self.sizing.size
-        starts = _placed(random, (count, 2)) * (sizes - extents)
-        flipped = config.flip & (random.random((count, 1)) < 0.5)
+        # Each crop's rows run down its image, or across it if the crop is transposed.
+        turns = np.random.default_rng([self.seed, 2, step, self.rank])
+        transposed, upended = config.turns & (turns.random((2, count, 1)) < 0.5)
+        extents = np.where(transposed, extents[:, ::-1], extents)
+        places = _placed(random, (count, 2))
+        for number in np.flatnonzero(turns.random(count) < config.foreground):
+            if len(anchors := self._anchors(images[number])):
+                start = turns.choice(anchors) - turns.uniform(0.2, 0.8, 2) * extents[number]
+                places[number] = (start / np.maximum(sizes[number] - extents[number], 1)).clip(0, 1)
+        starts = places * (sizes - extents)
+        flipped = upended, config.flip & (random.random((count, 1)) < 0.5)
         tensors, layout = self.cache.fetch(images, starts, starts + extents)
 
         crops = {}
         for name, cells in self.cache.cells.items():
             for axis, key in enumerate(("rows", "columns")):
+                image_axis = axis ^ transposed
+                start, extent, size = (np.take_along_axis(each, image_axis, 1) for each in (starts, extents, sizes))
                 length = crop[axis] * cells // PATCH
                 along = (np.arange(length) + 0.5) / length
-                along = np.where(flipped, 1 - along, along) if axis else along
-                at = (starts[:, [axis]] + along * extents[:, [axis]]) * cells / PATCH  # (count, length), in cells
-                last = sizes[:, [axis]] * cells // PATCH - 1
+                at = (start + np.where(flipped[axis], 1 - along, along) * extent) * cells / PATCH  # (count, length)
+                last = size * cells // PATCH - 1
                 if name == "pixels":
                     crops[f"outside {key}"] = ((at < 0) | (at >= last + 1)).astype(np.uint8) * np.uint8(VOID)
                     taps = np.floor(at)
@@ -108,7 +129,7 @@ class Sampler:
                     below = np.floor(at - 0.5)
                     crops[f"{name} {key} weight"] = (at - 0.5 - below).astype(np.float32)
                     taps = np.stack([below, below + 1])
-                crops[f"{name} {key}"] = _offsets(taps.clip(0, last).astype(np.int64), axis, cells, layout)
+                crops[f"{name} {key}"] = _offsets(taps.clip(0, last).astype(np.int64), image_axis, cells, layout)
         crops |= _colours(random, count, config.colour * strength)
         if config.cutmix and epoch >= config.cutmix_epoch:
             crops |= _boxes(random, count, crop, config.cutmix)
@@ -140,12 +161,11 @@ def _placed(random: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
     return random.uniform(-0.25, 1.25, shape).clip(0, 1)
 
 
-def _offsets(taps: np.ndarray, axis: int, cells: int, layout: Layout) -> np.ndarray:
+def _offsets(taps: np.ndarray, image_axis: np.ndarray, cells: int, layout: Layout) -> np.ndarray:
     """A cell's place in a tensor of patches is its row's offset plus its column's."""
     patch, within = np.divmod(taps, cells)
-    if axis:
-        return patch * cells**2 + within
-    return (layout.first_patches[:, None] + patch * layout.columns[:, None]) * cells**2 + within * cells
+    down = (layout.first_patches[:, None] + patch * layout.columns[:, None]) * cells**2 + within * cells
+    return np.where(image_axis, patch * cells**2 + within, down)
 
 
 def _cutmix(values: Tensor, crops: Crops) -> Tensor:

@@ -51,7 +51,7 @@ class PatchCache:
         layers: dict[str, Layer] | None = None,
         limit: int | None = None,
     ) -> None:
-        self.device = device
+        self.device, self._dataset, self._indices = device, dataset, indices
         self.sizes = dataset.working_sizes[indices]
         self.class_pixels = dataset.class_pixels[indices]
         self._first_patches = dataset.first_patches[indices]
@@ -67,6 +67,9 @@ class PatchCache:
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    def labels(self, image: int) -> np.ndarray:
+        return self._dataset.working_image(self._indices[image])[..., 3]
 
     def fetch(self, images: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tuple[dict[str, Tensor], Layout]:
         """Tensors that hold, of each image, at least the pixels from `starts` to `stops`, both (n, 2)."""

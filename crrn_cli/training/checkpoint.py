@@ -14,8 +14,9 @@ from crrn_cli.artifacts.weights import build_network, load_model, save_model, tr
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.errors import check_version, reading
 from crrn_cli.model.network import Network
+from crrn_cli.training.facts import Facts
 from crrn_cli.training.optimiser import group_of, takes_muon
-from crrn_cli.training.plan import Augmentation, Facts, LossConfig, OptimiserConfig, Plan, Schedule
+from crrn_cli.training.plan import Augmentation, LossConfig, OptimiserConfig, Plan, Schedule, Validation
 
 VERSION = 2
 KEY, EXTRA = "checkpoint", "extra."
@@ -38,7 +39,7 @@ class State:
     card: Card
     trained_on: np.ndarray
     at: Position = field(default_factory=Position)
-    extras: dict[str, torch.Tensor] = field(default_factory=dict)  # under "optimiser." and "projector."
+    extras: dict[str, torch.Tensor] = field(default_factory=dict)  # under "optimiser.", "projector." and "best."
 
     def extra(self, owner: str) -> dict[str, torch.Tensor]:
         return {name.partition(".")[2]: each for name, each in self.extras.items() if name.startswith(f"{owner}.")}
@@ -94,7 +95,7 @@ def migrate(path: Path, settings: dict[str, Any], facts: Facts, bfloat16: bool) 
         2048 if finetune or is_live else 256,
         0 if not finetune and (is_live or config.backbone) else 150,
     )
-    augmentation = Augmentation(crop, resolutions, True, 0.4, 0.4, 0.4, 50, 0.5, cutmix_epoch, 0.15)
+    augmentation = Augmentation(crop, resolutions, True, 0.4, 0.4, 0.4, 50, 0.5, cutmix_epoch, 0.15, False, 0)
     if state.at.version == 1:
         _name_extras(state, optimiser)
         save_checkpoint(path, replace(state, at=replace(state.at, version=VERSION)))
@@ -112,8 +113,11 @@ def migrate(path: Path, settings: dict[str, Any], facts: Facts, bfloat16: bool) 
         budget=settings["seconds"] or settings["steps"],
         unit="seconds" if settings["seconds"] else "steps",
         epoch_steps=facts.views / (settings["batch_size"] * settings["processes"]),
-        augmentation=augmentation if settings["augment"] else Augmentation(2048, ((0, 1),), False, 0, 0, 1, 1, 0, 0, 0),
+        augmentation=augmentation
+        if settings["augment"]
+        else Augmentation(2048, ((0, 1),), False, 0, 0, 1, 1, 0, 0, 0, False, 0),
         loss=LossConfig(settings["class_balance"], 10, float(settings["class_balance"] > 0), 0.7, 2),
+        validation=Validation(4, 200, 0, False),
         schedule=Schedule(0, 0, 0.95, 29) if kind == "sgd" else Schedule(0.03, 0.7, 1, 0),
         optimiser=optimiser,
         bfloat16=bfloat16 and not settings["float32"],

@@ -18,10 +18,6 @@ from crrn_cli.artifacts.run import Run
 from crrn_cli.artifacts.weights import save_model, with_digest
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.errors import CrrnError
-from crrn_cli.evaluation.evaluate import model_predictor, score
-from crrn_cli.evaluation.scores import percent
-from crrn_cli.inference.labeler import Labeler
-from crrn_cli.inference.torch_runtime import TorchRuntime
 from crrn_cli.training.batches import Crops, Sampler, assemble
 from crrn_cli.training.cache import INDEX, Mapper, PatchCache, open_layers, write_layers
 from crrn_cli.training.checkpoint import State, initial_state, load_checkpoint, save_checkpoint
@@ -29,6 +25,7 @@ from crrn_cli.training.distillation import Student, Teacher, write_with_unlabell
 from crrn_cli.training.loss import Loss, class_weights, log_prior
 from crrn_cli.training.optimiser import Optimiser, rate_factor
 from crrn_cli.training.plan import Plan
+from crrn_cli.training.validation import keep_best, validate, verdict
 from crrn_cli.utils.cuda_graph import CudaGraph
 from crrn_cli.utils.devices import autocast, has_fast_bfloat16, keep_freed_memory, lay_out
 from crrn_cli.utils.distributed import Group
@@ -37,8 +34,7 @@ from crrn_cli.utils.progress import SILENT, Reporter
 from crrn_cli.utils.signals import deferred_interrupts
 
 CHECKPOINT_SECONDS = 25.0
-RECORDS, VALIDATIONS = 100, 4  # in a run
-VALIDATION_IMAGES = 200  # during training; `crrn eval --split val` scores them all
+RECORDS = 100  # in a run
 CALIBRATION_PIXELS = 6_000_000  # under a second's work
 CACHING_SHARE = 0.6  # of the time left: more images would leave too little to learn from them
 CLOSING_SECONDS, CLOSING_SECONDS_PER_MILLION = 3.0, 0.2  # to save, export and exit
@@ -89,7 +85,7 @@ def train(
 
         end -= CLOSING_SECONDS + CLOSING_SECONDS_PER_MILLION * parameters / 1e6
         began = saved = time.monotonic()
-        first_progress, validation_seconds = at.progress, 0.0
+        first_progress, validation_seconds = at.progress, plan.validation.seconds
         losses: list[Tensor] = []  # they stay on the device until a record is made
         stop_asked = stack.enter_context(deferred_interrupts())
         while at.progress < 1:
@@ -114,12 +110,12 @@ def train(
                 at.history.append({"step": at.step, "seconds": round(at.seconds, 2), "loss": loss, "rate": factor})
                 losses.clear()
 
-            if int(VALIDATIONS * at.progress) > int(VALIDATIONS * before):
-                at.history[-1] |= _validate(group, state, dataset, reporter)
+            if int(plan.validation.rounds * at.progress) > int(plan.validation.rounds * before):
+                validate(group, plan, state, dataset, reporter)
                 validation_seconds = time.monotonic() - now
 
             if (save or stop) and group.is_main:
-                state.extras = {f"optimiser.{name}": tensor for name, tensor in optimiser.state_dict().items()}
+                state.extras |= {f"optimiser.{name}": tensor for name, tensor in optimiser.state_dict().items()}
                 state.extras |= student.projector.state_dict(prefix="projector.") if student.projector else {}
                 save_checkpoint(run.checkpoint, state)
                 write_json(run.history_file, at.history)
@@ -132,7 +128,10 @@ def train(
             reporter.advance("Training", at.progress, 1, f"step {at.step:,}{last}")
 
         if group.is_main:
-            _finish(run, plan, state, dataset, reporter)
+            kept = keep_best(state)
+            _finish(run, plan, state, kept.get("step", at.step), dataset, reporter)
+            for line in verdict(plan, state, kept):
+                reporter.note(line)
 
 
 class Step:
@@ -220,27 +219,9 @@ def _load_images(
     return PatchCache(dataset, indices[:done], group.device, layers)
 
 
-def _validate(group: Group, state: State, dataset: Dataset, reporter: Reporter) -> dict[str, float]:
-    indices = dataset.indices("val")
-    if not dataset.class_pixels[indices].any():
-        return {}
-    indices = indices[np.argsort(dataset.digests[indices])][:VALIDATION_IMAGES]
-    group.broadcast_buffers(state.network)
-    predict = model_predictor(Labeler(TorchRuntime(state.network, state.card)), dataset)
-    result = score(dataset, indices[group.rank :: group.size], predict, state.trained_on)
-    summary = replace(result.scores, confusion=group.all_reduce_sum(result.scores.confusion)).summary()
-    seen = int(group.all_reduce_sum(np.array([result.seen]))[0])
-    reporter.note(
-        f"Validation at step {state.at.step:,}, on {len(indices)} images: "
-        f"PA {percent(summary['pa'])}, CA {percent(summary['ca'])}, mIoU {percent(summary['miou'])}"
-        + (f". Its start or teacher has trained on {seen} of them, so these are too high." if seen else "")
-    )
-    return {key: summary[key] for key in ("pa", "ca", "miou", "pixels")}
-
-
-def _finish(run: Run, plan: Plan, state: State, dataset: Dataset, reporter: Reporter) -> None:
+def _finish(run: Run, plan: Plan, state: State, step: float, dataset: Dataset, reporter: Reporter) -> None:
     ranges = calibrate(state.network, dataset.sample_views(CALIBRATION_PIXELS)) if plan.int8 else {}
-    card = replace(state.card, training=state.card.training | {"steps": state.at.step}, ranges=ranges)
+    card = replace(state.card, training=state.card.training | {"steps": int(step)}, ranges=ranges)
     card = with_digest(card, state.network)
     save_model(run.weights, state.network, card, state.trained_on)
     try:

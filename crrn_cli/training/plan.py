@@ -13,31 +13,17 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from crrn_cli.artifacts.card import Card
 from crrn_cli.artifacts.weights import shared_parts
-from crrn_cli.data.dataset import Dataset
+from crrn_cli.data.resolution import LOSS_PER_CLASS
 from crrn_cli.errors import CrrnError
 from crrn_cli.limits import MAX_WORKING_SIDE
 from crrn_cli.model.config import Architecture
 from crrn_cli.model.network import Network
 from crrn_cli.sizing import Sizing
+from crrn_cli.training.facts import Facts
 from crrn_cli.training.presets import BASE_RATES, Options, Preset
 from crrn_cli.utils.devices import Hardware
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Facts:
-    """What the planner knows about a dataset's training split."""
-
-    classes: int
-    sizing: Sizing
-    images: int
-    views: float  # in an epoch: the images, or the tiles that cover them
-
-    @classmethod
-    def of(cls, dataset: Dataset) -> "Facts":
-        train = dataset.indices("train")
-        return cls(len(dataset.classes), dataset.sizing, len(train), dataset.sizing.views(dataset.working_sizes[train]))
 
 
 @dataclass(frozen=True)
@@ -52,6 +38,8 @@ class Augmentation:
     cutmix: float  # the share of crops that get a box of another crop
     cutmix_epoch: float
     rare_share: float  # images with a class in under this share of the images are drawn more often
+    turns: bool  # upside down and transposed too
+    foreground: float  # the share of crops that are placed on a rare class
 
 
 @dataclass(frozen=True)
@@ -83,6 +71,14 @@ class OptimiserConfig:
 
 
 @dataclass(frozen=True)
+class Validation:
+    rounds: int
+    images: int  # at most
+    seconds: float  # what a time budget keeps for the last round, until one has been timed
+    keep_best: bool
+
+
+@dataclass(frozen=True)
 class Plan:
     preset: str
     seed: int
@@ -103,20 +99,32 @@ class Plan:
     loss: LossConfig
     schedule: Schedule
     optimiser: OptimiserConfig
+    validation: Validation
     bfloat16: bool
     int8: bool  # for labeling
     tensorboard: bool
 
 
 WHOLE = ((0.0, 1.0),)
-AUGMENTATION = Augmentation(256, ((0.0, 0.5), (0.3, 0.67), (0.6, 1.0)), True, 0.4, 0.4, 0.4, 50, 0.5, 150, 0.15)
-NO_AUGMENTATION = Augmentation(MAX_WORKING_SIDE, WHOLE, False, 0, 0, 1, 1, 0, 0, 0)
+AUGMENTATION = Augmentation(
+    256, ((0.0, 0.5), (0.3, 0.67), (0.6, 1.0)), True, 0.4, 0.4, 0.4, 50, 0.5, 150, 0.15, False, 0
+)
+NO_AUGMENTATION = Augmentation(MAX_WORKING_SIDE, WHOLE, False, 0, 0, 1, 1, 0, 0, 0, False, 0)
 TRAPEZOID, PAPER_SCHEDULE = Schedule(0.03, 0.7, 1, 0), Schedule(0, 0, 0.95, 29)
 
-FEW_CLASSES = 16  # up to here, logits at stride 4 cost little
-FEWEST_STEPS, MOST_STEPS = 1000, 20_000  # of a default budget
-# Shares of the base rate. With a start, the fewer the images, the more of it should be kept.
+FEW_CLASSES = 8  # up to here, logits at stride 4 cost next to nothing
+FINE_MARGIN = 1.5  # so that a scale that `prepare` chose for stride 4 keeps it
+FINE_CHANNELS, FINE_CROP = 32, 128
+FOREGROUND = 1 / 3
+
+FEWEST_CROPS, FEWEST_STEPS, MOST_STEPS = 16_000, 1000, 20_000  # of a default budget
+ENOUGH_STEPS, SMALL_BATCH = 1500, 8  # with fewer crops, the optimiser takes much of a step's time
+FINETUNING_BATCH = 4  # on a CPU, where there is time for few images
+VALIDATION_SHARE, CACHING_SHARE = 0.1, 0.35  # of the work, at most
+
+# Shares of the base rate. The fewer the images, and the more like its own, the more of a start should be kept.
 INIT_IMAGES, INIT_RATES = (50, 500), (0.06, 0.25)
+FAMILIARITIES, UNFAMILIAR_RATE = (0.25, 0.55), 0.5
 BESIDE_BACKBONE_RATE = 0.5
 BACKBONE_RATE = 0.006 * BASE_RATES["muon"]  # so that fine-tuning keeps what was learned
 # Cached features make steps several times cheaper, and fine-tuning overtakes them only with this much training.
@@ -126,6 +134,13 @@ FINETUNING_COST = 2.2  # of an image in a step, in passes through the backbone
 
 def _chosen(option: T | None, default: T) -> T:
     return default if option is None else option
+
+
+def _stride(facts: Facts) -> int:
+    """The coarsest that the labels survive. With more classes, finer logits cost more and mend fewer of the errors."""
+    if 1 - facts.survival[8] <= LOSS_PER_CLASS * (facts.classes - FEW_CLASSES):
+        return 8
+    return 4 if 1 - facts.survival[4] <= FINE_MARGIN * LOSS_PER_CLASS * facts.classes else 1
 
 
 def _network(preset: Preset, options: Options, facts: Facts, start: Card | None) -> Architecture:
@@ -139,10 +154,12 @@ def _network(preset: Preset, options: Options, facts: Facts, start: Card | None)
         raise CrrnError(f"The {options.preset} preset has no --backbone or --width.")
     if (options.backbone_file or options.finetune) and not (options.backbone or config.backbone):
         raise CrrnError("--backbone-file and --finetune need a backbone. Add --preset accurate.")
+    stride = _stride(facts) if config.embedding == "conv" else 8
     return replace(
         config.widened(options.width),
         backbone=options.backbone or config.backbone,
-        subpixels=2 if facts.classes <= FEW_CLASSES and config.embedding == "conv" else 1,
+        subpixels=2 if stride == 4 else 1,
+        fine=(config.fine or FINE_CHANNELS) if stride == 1 else 0,
         residual=config.residual if options.residual else "none",
         recurrent=config.recurrent and options.recurrence,
         sweeps=min(config.sweeps, options.sweeps),
@@ -164,16 +181,49 @@ def _copied(config: Architecture, start: Card | None) -> tuple[tuple[str, ...], 
     return whole, sum(sizes[name] for name in whole) / total, sum(filled.values()) / total
 
 
-def _pays_to_finetune(config: Architecture, options: Options, facts: Facts, hardware: Hardware) -> bool:
-    if not config.backbone or hardware.device != "cpu" or not options.seconds:
-        return bool(config.backbone) and hardware.device == "cuda"
+def _operations(config: Architecture, facts: Facts) -> tuple[float, float]:
+    """For one view: the operations of a pass through the backbone, and through the rest of the network."""
     with torch.device("meta"):
-        backbone, pixels = Network(config, 1, facts.sizing.grid).backbone, torch.empty(1, 3, *facts.sizing.size)
+        network, pixels = Network(config, facts.classes, facts.sizing.grid), torch.empty(1, 3, *facts.sizing.size)
     with FlopCounterMode(display=False) as counter:
-        assert backbone
-        backbone.eval()(pixels)
-    images = options.seconds * hardware.flops / (FINETUNING_COST * counter.get_total_flops())
-    return images >= max(FINETUNING_IMAGES, FINETUNING_EPOCHS * facts.images)
+        features = network.backbone.eval()(pixels) if network.backbone else None
+        backbone = counter.get_total_flops()
+        network.eval()(pixels, None, features)
+    return backbone, counter.get_total_flops() - backbone
+
+
+def _augmentation(facts: Facts, network: Architecture, is_warm: bool, finetune: bool, is_live: bool) -> Augmentation:
+    return replace(
+        AUGMENTATION,
+        # A backbone that runs sees whole views only. Thin things need many steps more than they need context.
+        crop=MAX_WORKING_SIDE if finetune or is_live else FINE_CROP if network.fine else AUGMENTATION.crop,
+        # Small pictures lose thin things, and teach nothing to a network that has learned.
+        resolutions=WHOLE if is_warm or is_live or network.backbone or network.fine else AUGMENTATION.resolutions,
+        cutmix_epoch=0 if not finetune and (network.backbone or is_live) else AUGMENTATION.cutmix_epoch,
+        flip=not facts.is_sided,
+        turns=not (facts.is_upright or facts.is_sided),
+        foreground=FOREGROUND if network.fine or facts.sizing.mode == "tiles" else 0,
+    )
+
+
+def _rates(options: Options, facts: Facts, base: float, is_warm: bool, has_backbone: bool) -> dict[str, float]:
+    share = BESIDE_BACKBONE_RATE if has_backbone else 1
+    if is_warm:
+        gentle = float(np.interp(facts.views, INIT_IMAGES, INIT_RATES))
+        share = float(np.interp(facts.familiarity, FAMILIARITIES, (UNFAMILIAR_RATE, gentle)))
+    rate = options.learning_rate or share * base
+    fresh = max(base, rate) if is_warm else rate
+    return {"copied": rate, "fresh": fresh, "head": fresh, "backbone": BACKBONE_RATE * rate / base}
+
+
+def _validation(facts: Facts, view_cost: float, work: float, has_backbone: bool, hardware: Hardware) -> Validation:
+    """`work` is the training's, in the operations that `view_cost` counts."""
+    image_cost = view_cost * facts.views / facts.images * (2 if facts.sizing.mode == "tiles" else 1)
+    affordable = VALIDATION_SHARE * work / image_cost if hardware.device == "cpu" else math.inf
+    rounds = 1 if has_backbone and affordable < 4 * min(facts.validation_images, 16) else 4
+    images = int(np.clip(affordable / rounds, 16, 200))
+    seconds = min(images, facts.validation_images) * image_cost / hardware.flops if rounds == 1 else 0
+    return Validation(rounds, images, round(seconds, 1), keep_best=not facts.is_benchmark)
 
 
 def _teacher(options: Options, hardware: Hardware) -> Literal["none", "cached", "live"]:
@@ -190,39 +240,50 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
     network = _network(preset, options, facts, start)
     copied, whole_share, copied_share = _copied(network, start)
     is_warm = whole_share > 0.5
-    finetune = _chosen(options.finetune, _pays_to_finetune(network, options, facts, hardware))
     teacher = _teacher(options, hardware)
 
-    augmentation = replace(
-        AUGMENTATION,
-        # A backbone that runs sees whole images only.
-        crop=MAX_WORKING_SIDE if finetune or teacher == "live" else AUGMENTATION.crop,
-        # A network that has learned gains nothing from small pictures.
-        resolutions=WHOLE if is_warm or network.backbone or teacher == "live" else AUGMENTATION.resolutions,
-        cutmix_epoch=0 if not finetune and (network.backbone or teacher == "live") else AUGMENTATION.cutmix_epoch,
-    )
+    # On a CPU, a time budget buys a known number of operations.
+    on_cpu = hardware.device == "cpu"
+    work = options.seconds * hardware.flops if options.seconds and on_cpu else 0
+    backbone_cost, cost = _operations(network, facts)
+    is_ample = work >= FINETUNING_COST * backbone_cost * max(FINETUNING_IMAGES, FINETUNING_EPOCHS * facts.views)
+    finetune = _chosen(options.finetune, bool(network.backbone) and (hardware.device == "cuda" or is_ample))
+    for cells in (1.5, 1) if work and not finetune and not is_warm else ():
+        if backbone_cost * facts.views > CACHING_SHARE * work:
+            network = replace(network, backbone_cells=cells)
+            backbone_cost = _operations(network, facts)[0]
 
-    # Fine-tuning on a CPU has time for few images, and they should make many steps.
-    batch_size = preset.gpu_batch_size if hardware.device == "cuda" else 4 if finetune else preset.batch_size
+    augmentation = _augmentation(facts, network, is_warm, finetune, teacher == "live")
+    augmentation = augmentation if _chosen(options.augment, preset.augment) else NO_AUGMENTATION
+    crop_pixels = math.prod(min(side, augmentation.crop) for side in facts.sizing.size)
+    crop_cost = 3 * cost * crop_pixels / math.prod(facts.sizing.size) + FINETUNING_COST * backbone_cost * finetune
+
+    # A default budget does not grow with every tile of large photos. Small crops are cheap, so there are more.
+    views = max(min(facts.views, 2 * facts.images), facts.views / 6)
+    crops = max(preset.epochs * views, FEWEST_CROPS) * (2 if augmentation.crop == FINE_CROP else 1)
+    crops = work / crop_cost if work else options.epochs * facts.views if options.epochs else crops
+    batch_size = (
+        preset.gpu_batch_size if hardware.device == "cuda" else FINETUNING_BATCH if finetune else preset.batch_size
+    )
+    # From scratch, small pictures make the steps cheap already, and smaller batches score lower.
+    is_short = not options.steps and crops < ENOUGH_STEPS * batch_size * hardware.processes
+    if on_cpu and is_short and (is_warm or network.fine):
+        batch_size = min(batch_size, SMALL_BATCH)
     batch_size = options.batch_size or batch_size
-    epoch_steps = facts.views / (batch_size * hardware.processes)
-    steps = math.ceil((options.epochs or preset.epochs) * epoch_steps)
+    steps = math.ceil(crops / (batch_size * hardware.processes))
     steps = options.steps or (steps if options.epochs else min(max(steps, FEWEST_STEPS), MOST_STEPS))
+    work = work or steps * batch_size * hardware.processes * crop_cost
 
     kind = options.optimiser or preset.optimiser
-    base = BASE_RATES[kind]
-    share = (
-        np.interp(facts.views, INIT_IMAGES, INIT_RATES) if is_warm else BESIDE_BACKBONE_RATE if network.backbone else 1
-    )
-    rate = options.learning_rate or float(share) * base
-    fresh = max(base, rate) if is_warm else rate
-    rates = {"copied": rate, "fresh": fresh, "head": fresh, "backbone": BACKBONE_RATE * rate / base}
+    rates = _rates(options, facts, BASE_RATES[kind], is_warm, bool(network.backbone))
+    # For one thin class the Dice term balances enough, and a weight would only make it thicker.
+    class_balance = 0 if network.fine and facts.classes == 2 else preset.class_balance
 
     return Plan(
         preset=str(options.preset),
         seed=options.seed,
         fold=options.fold,
-        holdout=options.holdout,
+        holdout=facts.holdout,
         network=network,
         sizing=replace(preset.sizing, scale=facts.sizing.scale) if preset.sizing else facts.sizing,
         init="none" if not start else "builtin" if options.init == "builtin" else "a model",
@@ -231,13 +292,14 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
         teacher=teacher,
         budget=options.seconds or steps,
         unit="seconds" if options.seconds else "steps",
-        epoch_steps=epoch_steps,
+        epoch_steps=facts.views / (batch_size * hardware.processes),
         batch_size=batch_size,
         processes=hardware.processes,
-        augmentation=augmentation if _chosen(options.augment, preset.augment) else NO_AUGMENTATION,
-        loss=LossConfig(_chosen(options.class_balance, preset.class_balance), 10, preset.dice, 0.7, 2),
+        augmentation=augmentation,
+        loss=LossConfig(_chosen(options.class_balance, class_balance), 10, preset.dice, 0.7, 2),
         schedule=PAPER_SCHEDULE if kind == "sgd" else TRAPEZOID,
         optimiser=OptimiserConfig(kind, rates, copied, 0.3 if kind == "muon" else 1, 0.9, 0.1, 0.01),  # type: ignore[arg-type]
+        validation=_validation(facts, backbone_cost + cost, work, bool(network.backbone), hardware),
         bfloat16=hardware.bfloat16 and not options.float32,
         # Beside a backbone, the convolutions are little of the work.
         int8=network.embedding == "conv" and not network.backbone,
@@ -250,16 +312,26 @@ def describe(plan: Plan, options: Options) -> list[str]:
     backbone = f" on {network.backbone}, {'fine-tuned' if plan.finetune else 'frozen'}," if network.backbone else ""
     size = f"{'in tiles of' if plan.sizing.mode == 'tiles' else 'at'} {plan.sizing.width}×{plan.sizing.height}"
     crop = "×".join(str(min(side, plan.augmentation.crop)) for side in reversed(plan.sizing.size))
+    augmentation = plan.augmentation
+    remarks = {
+        "also upside down and turned, as the images show no up": augmentation.turns,
+        "never mirrored, as that would swap classes": augmentation != NO_AUGMENTATION and not augmentation.flip,
+        "often on rare classes": augmentation.foreground,
+    }
     is_gentle = rates["copied"] != rates["fresh"]
     lines = {
-        "Network": f"{plan.preset}{backbone} {size}, with logits at stride {network.stride}",
+        "Network": f"{plan.preset}{backbone} {size}, with logits at stride {network.stride}"
+        + (", as the labels are too thin for a coarser one" if network.fine else ""),
         "Start": f"{plan.copied_share:.0%} of the weights come from {options.init}; --init none starts from scratch"
         if plan.init != "none"
         else "from scratch" + (", but for the backbone" if backbone else ""),
-        "Budget": f"{plan.budget:,g} {plan.unit}, in batches of {plan.batch_size * plan.processes} crops of {crop}",
+        "Budget": f"{plan.budget:,g} {plan.unit}, in batches of {plan.batch_size * plan.processes}",
+        "Crops": "; ".join([crop, *(remark for remark, holds in remarks.items() if holds)]),
         "Rates": f"{plan.optimiser.kind} at {rates['fresh']:.2g}"
         + (f" for fresh layers and {rates['copied']:.2g} for copied ones" if is_gentle else ""),
     }
+    if plan.holdout:
+        lines["Validation"] = f"on {plan.holdout:.0%} of the training images; --holdout 0 trains on them all"
     if options.teacher:
         unused = "not used, as on a CPU it helps only with --unlabelled photos. --live-teacher asks it all the same"
         lines["Teacher"] = unused if plan.teacher == "none" else f"{options.teacher}, {plan.teacher}"

@@ -72,7 +72,7 @@ class Options:
     epochs: int | None = None
     steps: int | None = None
     # The images
-    holdout: float = 0.0
+    holdout: float | None = None
     fold: int = 0
     # Where knowledge comes from, besides the labels
     init: str | None = None

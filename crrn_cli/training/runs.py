@@ -113,21 +113,25 @@ def _plan(run: Run, options: Options, group: "Group") -> "Plan":
     import torch
 
     from crrn_cli.training.checkpoint import migrate
-    from crrn_cli.training.plan import Facts, make_plan
+    from crrn_cli.training.facts import default_holdout, measure
+    from crrn_cli.training.plan import make_plan
     from crrn_cli.utils.devices import Hardware
 
     if run.plan_file.exists():
         return _read_plan(run)
     with closing(Dataset(_find(run, "data"))) as dataset:
-        dataset.resplit(options.fold, options.holdout)
+        holdout = options.holdout or (0 if options.fold or options.holdout == 0 else default_holdout(dataset))
+        dataset.resplit(options.fold, holdout)
         if not dataset.class_pixels[dataset.indices("train")].any():
             raise CrrnError(f"{dataset.path}: no labelled training images. Add some, or prepare with --test-share 0.")
         if options.holdout and not len(dataset.indices("val")):
             raise CrrnError(f"{dataset.path}: --holdout {options.holdout} picks none of its few images. Raise it.")
-        facts, hardware = Facts.of(dataset), Hardware.of(group.device, group.size)
+        has_start = options.init not in (None, "none") and not run.checkpoint.exists()
+        start = _find(run, "init") if has_start else None
+        facts, hardware = measure(dataset, holdout, start), Hardware.of(group.device, group.size)
     if not run.checkpoint.exists():
-        start = read_card(_find(run, "init")) if options.init not in (None, "none") else None
-        plan = make_plan(PRESETS[options.preset or DEFAULT_PRESET], options, facts, start, hardware)
+        card = read_card(start) if start else None
+        plan = make_plan(PRESETS[options.preset or DEFAULT_PRESET], options, facts, card, hardware)
     elif run.settings()["version"] < 3:
         plan = migrate(run.checkpoint, run.settings(), facts, hardware.bfloat16)
     else:

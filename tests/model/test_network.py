@@ -25,7 +25,8 @@ NETWORKS = {name: preset.network for name, preset in PRESETS.items()}
 CONFIGS = NETWORKS | {
     "no recurrence": replace(NETWORKS["fast"], recurrent=False),
     "subpixels": replace(NETWORKS["fast"], subpixels=2),
-    "convolutional backbone": replace(NETWORKS["accurate"], backbone="resnet18"),
+    "fine": replace(NETWORKS["fast"], fine=16),
+    "convolutional backbone": replace(NETWORKS["accurate"], backbone="resnet18", backbone_cells=1.5),
 }
 
 
@@ -39,7 +40,7 @@ def test_every_parameter_learns(name):
     for parameter in network.parameters():
         parameter.data += 0.01 * (parameter == 0)  # ResNets start their branches switched off
     logits = network(torch.rand(2, 3, 64, 96) * 255)
-    assert logits.shape == (2, 3, *{"paper": (64, 96), "subpixels": (16, 24)}.get(name, (8, 12)))
+    assert logits.shape == (2, 3, *{"paper": (64, 96), "fine": (64, 96), "subpixels": (16, 24)}.get(name, (8, 12)))
     assert logits.isfinite().all()
     logits.square().sum().backward()
     assert [name for name, p in network.named_parameters() if p.grad is None or not p.grad.any()] == []

@@ -37,7 +37,7 @@ def test_labels_and_cached_layers_stay_on_their_pixels_and_streaming_changes_not
     store = Dataset(Path("made.h5"))
     mappers = {"soft_targets": (lambda pixels: torch.nn.functional.avg_pool2d(pixels, 8), 2)}
     write_layers(Path("cache"), mappers, store, np.arange(3), CPU, np.inf, SILENT)
-    config = replace(AUGMENTATION, colour=0, cutmix=1, cutmix_epoch=4)
+    config = replace(AUGMENTATION, colour=0, cutmix=1, cutmix_epoch=4, turns=True, foreground=0.5)
     layers = open_layers(Path("cache"))[0]
     resident, streamed = (sampler_of(store, config, layers=layers, limit=limit) for limit in (None, 0))
     assert resident.cache.is_resident
@@ -48,6 +48,27 @@ def test_labels_and_cached_layers_stay_on_their_pixels_and_streaming_changes_not
         nearest = (batch.pixels[:, None] - torch.tensor(PAINT)[..., None, None]).abs().sum(2).argmin(1)
         assert (nearest == batch.labels)[batch.labels != 255].float().mean() > 0.99
         assert (torch.nn.functional.avg_pool2d(batch.pixels, 8) - batch.soft_targets).abs().mean() < 4
+
+
+def test_turns_show_an_image_in_all_eight_ways():
+    prepared(mask_folder("in", [0], size=(64, 64)))
+    store = Dataset(Path("made.h5"))
+    batch = assemble(*sampler_of(store, replace(NO_AUGMENTATION, flip=True, turns=True), batch=64).draw(0, 1))
+    ways = {np.rot90(each, turns).tobytes() for each in (store.photo(0), store.photo(0)[::-1]) for turns in range(4)}
+    assert {image.permute(1, 2, 0).byte().numpy().tobytes() for image in batch.pixels} == ways
+
+
+def test_crops_are_placed_on_a_rare_class():
+    speck = np.zeros((512, 512), np.uint8)
+    speck[400:404, 100:104] = 1
+    prepared(
+        mask_folder("in", [0], lambda _: speck, ["background", "flaw"], (512, 512)), size=[64, 64], full_resolution=True
+    )
+    shares = []
+    for foreground in (0, 0.5):
+        sampler = sampler_of(Dataset(Path("made.h5")), replace(AUGMENTATION, foreground=foreground), batch=200)
+        shares.append((assemble(*sampler.draw(0, 1)).labels == 1).any(2).any(1).float().mean())
+    assert shares[0] < 0.05 < 0.4 < shares[1] < 0.6
 
 
 def test_cutmix_fills_a_box_from_another_crop(dataset):

@@ -11,13 +11,26 @@ from crrn_cli.artifacts.card import read_card
 from crrn_cli.artifacts.locate import BUILTIN
 from crrn_cli.artifacts.weights import build_network, load_model, transfer
 from crrn_cli.sizing import Sizing
+from crrn_cli.training.facts import Facts
 from crrn_cli.training.optimiser import group_of
-from crrn_cli.training.plan import Facts, Plan, describe, make_plan
+from crrn_cli.training.plan import Plan, describe, make_plan
 from crrn_cli.training.presets import PRESETS, Options
 from crrn_cli.utils.devices import Hardware
 from tests.model.test_network import NETWORKS, card_of
 
-FACTS = Facts(classes=3, sizing=Sizing(256, 256), images=40, views=40)
+FACTS = Facts(
+    classes=8,
+    sizing=Sizing(256, 256),
+    images=40,
+    views=40,
+    validation_images=0,
+    is_benchmark=False,
+    holdout=0,
+    survival={8: 0.9, 4: 0.98},
+    is_upright=True,
+    is_sided=False,
+    familiarity=0.7,
+)
 CPU, GPU = Hardware("cpu", False, 2, 1), Hardware("cuda", True, 8, 1)
 START = read_card(BUILTIN)
 
@@ -65,6 +78,7 @@ def test_one_option_does_one_thing():
     [
         ({"start": START}, 0.0009, 0.015),
         ({"start": START, "learning_rate": 0.004}, 0.004, 0.015),
+        ({"start": START, "facts": replace(FACTS, familiarity=0.1)}, 0.0075, 0.015),
         ({}, 0.015, 0.015),
         ({"start": START, "width": 2}, 0.015, 0.015),
         ({"preset": "accurate"}, 0.0075, 0.0075),
@@ -88,6 +102,31 @@ def test_the_plan_knows_what_a_start_fills_and_the_rest_gets_the_full_rate(optio
     assert plan.copied_share == pytest.approx(filled / sum(p.numel() for p in new.values()), abs=0.02)
     assert f"{plan.copied_share:.0%} of the weights" in "".join(describe(plan, Options()))
     assert plan.optimiser.rates["fresh"] >= plan_of(options.get("preset", "fast")).optimiser.rates["fresh"]
+
+
+@pytest.mark.parametrize(
+    ("classes", "survival", "stride"),
+    [(2, (0.6, 0.8), 1), (2, (0.99, 1), 4), (11, (0.84, 0.92), 4), (20, (0.8, 0.9), 4), (33, (0.84, 0.94), 8)],
+)
+def test_the_stride_follows_from_what_the_labels_would_lose(classes, survival, stride):
+    facts = replace(FACTS, classes=classes, survival=dict(zip((8, 4), survival, strict=True)))
+    assert plan_of(facts=facts).network.stride == stride
+
+
+@pytest.mark.parametrize(
+    ("upright", "sided", "flip", "turns"),
+    [(True, False, True, False), (False, False, True, True), (False, True, False, False)],
+)
+def test_crops_keep_the_datas_symmetries(upright, sided, flip, turns):
+    augmentation = plan_of(facts=replace(FACTS, is_upright=upright, is_sided=sided)).augmentation
+    assert (augmentation.flip, augmentation.turns) == (flip, turns)
+
+
+def test_a_short_budget_gets_small_batches_and_a_cheaper_backbone():
+    assert [plan_of(start=START, seconds=seconds).batch_size for seconds in (60, 3600)] == [8, 16]
+    assert plan_of(seconds=60).batch_size == 16
+    many = replace(FACTS, images=1000, views=1000)
+    assert [plan_of("accurate", facts=many, seconds=each).network.backbone_cells for each in (60, 600)] == [1, 2]
 
 
 def test_a_start_with_a_backbone_is_fine_tuned_on_a_gpu():

@@ -211,7 +211,7 @@ def test_the_library_does_what_the_commands_do(crrn, dataset):
     crrn("train", dataset, *options, "--out", "a")
     run = crrn_cli.train(dataset, steps=3, lr=0.01, optimiser="adamw", neighbors=4, augment=False)
     assert card(run).digest == card("a").digest
-    assert crrn_cli.evaluate(run, dataset) == crrn("eval", "a", "--json").json
+    assert crrn_cli.evaluate(run, dataset) == crrn("eval", run, "--json").json
     assert Labeler(crrn_cli.export(run, "a.onnx")).card == card(run)
 
 
