@@ -1,12 +1,14 @@
 """Files that earlier releases wrote must keep opening. Each folder of tests/formats holds one version's, made
 from generated scenes: a dataset, its recipe, a finished run, and a run stopped at step 20 of 30.
-`losses.json` has the losses of the last ten steps, as a release gave them in float32.
+`losses.json` has the losses of the last ten steps, as a release gave them in float32, and `logits.npy` the finished
+model's logits for the first scene.
 """
 
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from crrn_cli import Labeler
@@ -39,7 +41,9 @@ def test_the_recipe_prepares(crrn):
 def test_the_model_labels_as_it_did(model):
     shutil.copy("finished/model.safetensors", "alone.safetensors")
     rgb, labels = scene(0, (64, 64))
-    assert (Labeler(model).label(rgb) == labels).mean() > 0.9
+    labeler, stored = Labeler(model), np.load("logits.npy").astype(np.float32)
+    assert (labeler.label(rgb) == labels).mean() > 0.9
+    assert np.abs(labeler.logits(rgb) - stored).mean() < 0.06 * stored.std()  # CPUs round 8-bit products differently
 
 
 def test_runs_score_and_resume(crrn):
