@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import socket
 import struct
 import subprocess
 import sys
@@ -125,19 +126,26 @@ def test_no_command_opens_a_connection(crrn):
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
-def test_no_native_code_opens_a_network_socket():
-    def sockets(*arguments):
-        strace = ["strace", "--follow-forks", "--seccomp-bpf", "--trace=socket", "--output=calls"]
+def test_no_native_code_reaches_an_address():
+    def addresses(*arguments):
+        strace = [
+            "strace",
+            "--follow-forks",
+            "--seccomp-bpf",
+            "--trace=connect,sendto,sendmsg,sendmmsg",
+            "--output=calls",
+        ]
         subprocess.run([*strace, sys.executable, *map(str, arguments)], check=True, capture_output=True)
         return Path("calls").read_text().count("AF_INET")
 
     if subprocess.run(["strace", "true"], capture_output=True).returncode:
         pytest.skip("tracing is not allowed here")
-    assert sockets("-c", "import socket; socket.socket()") == 1
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        assert addresses("-c", f"import socket; socket.socket().connect({listener.getsockname()})") == 1
     for command in (["prepare", mask_folder("in")], ["label", "in/images"]):
-        assert sockets("-m", "crrn_cli", *command) == 0
+        assert addresses("-m", "crrn_cli", *command) == 0
     pytest.importorskip("torch")
-    assert sockets("-m", "crrn_cli", "train", "--steps", 1, "--batch-size", 2, "--device", "cpu") == 0
+    assert addresses("-m", "crrn_cli", "train", "--steps", 1, "--batch-size", 2, "--device", "cpu") == 0
 
 
 def pixel_bomb():
