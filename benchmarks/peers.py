@@ -45,7 +45,7 @@ class Smp(nn.Module):
         self.body = {
             "fpn": lambda: smp.FPN("resnet18", encoder_weights=None, classes=classes, upsampling=1),
             "unet": lambda: smp.Unet("resnet18", encoder_weights=None, classes=classes),
-            "pretrained-unet": lambda: smp.Unet("tu-resnet18", encoder_weights="imagenet", classes=classes),
+            "pretrained-unet": lambda: smp.Unet("tu-resnet18", encoder_weights=True, classes=classes),
         }[kind]()
         # None pays for a loss at full size unless the labels need it.
         self.pool = 1 if kind == "fpn" else min(stride, 4)
