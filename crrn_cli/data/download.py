@@ -10,7 +10,7 @@ import requests
 from crrn_cli.data.archives import check_archive, is_archive
 from crrn_cli.data.recipe import Recipe
 from crrn_cli.errors import CrrnError, writing
-from crrn_cli.utils.files import cache_folder, file_lock, short_hash
+from crrn_cli.utils.files import atomic_write, cache_folder, file_lock, remove_partials, short_hash
 from crrn_cli.utils.progress import Reporter
 
 TIMEOUT = 20  # seconds without a byte
@@ -74,7 +74,8 @@ def _fetch(url: str, target: Path, checksums: list[str], reporter: Reporter) -> 
             raise ValueError(type(error).__name__ if error.response is None else str(error)) from error
         try:
             _check(part, target, checksums)
-            part.replace(target)
+            with atomic_write(target) as scratch:
+                part.replace(scratch)
         finally:
             part.unlink(missing_ok=True)
 
@@ -87,6 +88,7 @@ def _download(entry: dict[str, list[str]], reporter: Reporter) -> None:
     target = cached_path(entry)
     failures = {}
     with file_lock(target, wait=True):
+        remove_partials(target)
         if target.exists():
             return
         for pause in PAUSES:
