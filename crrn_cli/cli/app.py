@@ -40,8 +40,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (prepare.prepare, train.train, evaluate.evaluate, label.label, export.export, info.info):
-    app.command("eval" if command is evaluate.evaluate else None, cls=Command)(command)
+app.command(cls=Command)(prepare.prepare)
+app.command(cls=Command)(train.train)
+app.command("eval", cls=Command)(evaluate.evaluate)
+app.command(cls=Command)(label.label)
+app.command(cls=Command)(export.export)
+app.command(cls=Command)(info.info)
 
 
 def _show_version(asked: bool) -> None:
