@@ -5,11 +5,12 @@ import copy
 from torch import Tensor, nn
 from torch.nn import functional
 
+from crrn_cli.model.winograd import Conv2d
+
 
 class ConvNorm(nn.Sequential):
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
-        conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
-        super().__init__(conv, nn.BatchNorm2d(outputs))
+        super().__init__(Conv2d(inputs, outputs, kernel, stride), nn.BatchNorm2d(outputs))
 
 
 def with_norms_folded(network: nn.Module) -> nn.Module:

@@ -19,6 +19,15 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         return orthogonalise(matrices.mT.contiguous()).mT
     a, b, c = NEWTON_SCHULZ
     x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)
+    if x.dtype == torch.float32 and x.shape[2] > 2 * x.shape[1]:
+        # The same iteration on the small Gram matrix alone. It needs more precision than bfloat16 has.
+        gram, product = x @ x.mT, None
+        for left in reversed(range(ITERATIONS)):
+            factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+            factor.diagonal(0, 1, 2).add_(a)
+            product = factor if product is None else factor @ product
+            gram = factor @ gram @ factor if left else gram
+        return product @ x
     for _ in range(ITERATIONS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)

@@ -7,6 +7,7 @@ import torch
 from benchmarks.training import plan_for, training_parts
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.model.network import Network
+from crrn_cli.model.winograd import Conv2d
 from crrn_cli.training.batches import assemble
 from crrn_cli.training.loss import Loss, class_weights, log_prior
 from crrn_cli.training.optimiser import Optimiser, orthogonalise, rate_factor
@@ -14,6 +15,24 @@ from crrn_cli.training.plan import PAPER_SCHEDULE, LossConfig, OptimiserConfig
 from crrn_cli.utils.devices import lay_out
 
 LOSS = LossConfig(class_balance=0.5, largest_weight=10, dice=1, soft_targets=0.7, features=2)
+
+
+@pytest.mark.parametrize("shape", [(2, 64, 16, 16), (9, 80, 7, 10)])
+def test_winograd_gives_a_convolutions_outputs_and_gradients(shape):
+    torch.manual_seed(0)
+    layer, x = Conv2d(shape[1], 72, 3), torch.randn(shape, requires_grad=True)
+    fast, plain = layer(x), torch.nn.functional.conv2d(x, layer.weight, padding=1)
+    assert "Winograd" in fast.grad_fn.name()
+    direction = torch.randn_like(plain)
+    results = [(out, *torch.autograd.grad(out, [x, layer.weight], direction)) for out in (fast, plain)]
+    for ours, theirs in zip(*results, strict=True):
+        assert (ours - theirs).norm() < 1e-5 * theirs.norm()
+
+
+def test_orthogonalising_through_the_gram_matrix_changes_nothing():
+    torch.manual_seed(0)
+    wide = torch.randn(2, 32, 32) @ (torch.randn(2, 32, 288) / torch.arange(1, 33)[:, None] ** 2)
+    torch.testing.assert_close(orthogonalise(wide), orthogonalise(wide.double()).float(), atol=1e-3, rtol=0)
 
 
 def test_an_all_void_batch_has_a_finite_loss():
