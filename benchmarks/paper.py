@@ -1,4 +1,4 @@
-"""The paper's table: its model, `fast`, the two baselines at equal steps, and `accurate`.
+"""The paper's table: its model, its authors' network, `fast`, the two baselines at equal steps, and `accurate`.
 
     python -m benchmarks.paper data/siftflow.h5 data/camvid.h5 data/stanford.h5
 
@@ -42,9 +42,14 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
     arguments = parser.parse_args()
     equal = "--steps 3000 --batch-size 16"
+    best = "--preset authors --optimiser muon --augment --class-balance 0.45"
     rows = {
         "paper": ("--preset paper --epochs 35", 1),
         "paper-adamw": ("--preset paper --epochs 35 --optimiser adamw --lr 0.0003", 1),
+        "authors": ("--preset authors", 1),
+        "authors-muon": (best, 1),
+        "authors-dag-rnn": (f"{best} --no-residual", 1),
+        "authors-fcn": (f"{best} --no-recurrence", 1),
         "fast": (equal, arguments.seeds),
         "dag-rnn": (f"{equal} --no-residual", arguments.seeds),
         "fcn": (f"{equal} --no-recurrence", arguments.seeds),

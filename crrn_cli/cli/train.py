@@ -10,7 +10,7 @@ from crrn_cli import STARTED
 from crrn_cli.cli import options
 from crrn_cli.cli.terminal import Terminal, say, show, show_table
 from crrn_cli.errors import Stopped
-from crrn_cli.training.presets import BASE_RATES, DEFAULT_PRESET, PRESETS, parse_options
+from crrn_cli.training.presets import DEFAULT_PRESET, OPTIMISERS, PRESETS, parse_options
 from crrn_cli.utils.shell import command
 
 BUDGET, KNOWLEDGE, NETWORK, TUNING, MACHINE = (
@@ -89,7 +89,7 @@ def train(
             "Each has its own rate and schedule.",
             "--optimiser",
             "--optimizer",
-            metavar=f"[{'|'.join(BASE_RATES)}]",
+            metavar=f"[{'|'.join(OPTIMISERS)}]",
         ),
     ] = None,
     learning_rate: Annotated[float | None, _option(TUNING, "The peak learning rate.", "--lr")] = None,

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 class Architecture:
     """The defaults also fill in what an older model file does not say, so they must not change."""
 
-    embedding: str = "conv"  # "conv": an encoder and a decoder; "blocks": vec(block) and a linear V
+    # "conv": an encoder and a decoder; "blocks": vec(block) and a linear V; "pooled": those of the authors' code
+    embedding: str = "conv"
     widths: tuple[int, ...] = (32, 96, 160)  # the encoder's channels at strides 4, 8 and 16
     depths: tuple[int, ...] = (0, 0, 2)  # residual convolutions at each of those strides
     decoder: int = 64
@@ -22,11 +23,13 @@ class Architecture:
     sweeps: int = 4
     neighbours: int = 8
     merge: str = "mean"  # of the predecessors' states: "mean" or "sum"
+    batch_norm: bool = False  # on U x, on W Σh and in a convolutional F
+    output: str = "context"  # what the readout gets: "context" is ĥ, and "state" is h
 
     def __post_init__(self) -> None:
         # Model files come from strangers, so nothing here may ask for an endless network.
         valid = (
-            self.embedding in ("conv", "blocks")
+            self.embedding in ("conv", "blocks", "pooled")
             and len(self.widths) == len(self.depths) == 3
             and all(0 < width <= 4096 for width in (*self.widths, self.decoder, self.hidden))
             and all(0 <= depth <= 32 for depth in self.depths)
@@ -37,6 +40,7 @@ class Architecture:
             and self.sweeps in (1, 4)
             and self.neighbours in (4, 8)
             and self.merge in ("mean", "sum")
+            and self.output in ("context", "state")
         )
         if not valid:
             raise ValueError("unknown architecture")

@@ -13,6 +13,10 @@ PATCH = 4
 PIXEL_MEAN, PIXEL_STD = 116.0, 64.0
 
 
+def _standardised(image: Tensor, grid: tuple[int, int]) -> Tensor:
+    return (resize(image, (grid[0] * BLOCK, grid[1] * BLOCK)) - PIXEL_MEAN) / PIXEL_STD
+
+
 class BlockEmbedding(nn.Module):
     """The paper's vec(block)."""
 
@@ -21,8 +25,28 @@ class BlockEmbedding(nn.Module):
         self.channels = 3 * BLOCK * BLOCK
 
     def forward(self, image: Tensor, grid: tuple[int, int], features: Tensor | None) -> list[Tensor]:
-        image = (resize(image, (grid[0] * BLOCK, grid[1] * BLOCK)) - PIXEL_MEAN) / PIXEL_STD
-        return [functional.pixel_unshuffle(image, BLOCK)]
+        return [functional.pixel_unshuffle(_standardised(image, grid), BLOCK)]
+
+
+class PooledEmbedding(nn.Module):
+    """The authors' code: two stages of convolution and pooling, and then vec(block) of their features."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.channels = 64 * (BLOCK // PATCH) ** 2
+        self.stages = nn.Sequential(
+            *(
+                nn.ZeroPad2d((3, 4, 3, 4)),
+                nn.Conv2d(3, 32, 8, bias=False),
+                nn.BatchNorm2d(32),
+                nn.MaxPool2d(2),
+                nn.ReLU(),
+            ),
+            *(ConvNorm(32, 64, 5), nn.MaxPool2d(2), nn.ReLU()),
+        )
+
+    def forward(self, image: Tensor, grid: tuple[int, int], features: Tensor | None) -> list[Tensor]:
+        return [functional.pixel_unshuffle(self.stages(_standardised(image, grid)), BLOCK // PATCH)]
 
 
 def whitening_basis() -> np.ndarray:

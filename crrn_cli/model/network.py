@@ -5,13 +5,17 @@ import math
 from torch import Tensor, nn
 
 from crrn_cli.model.config import Architecture
-from crrn_cli.model.embedding import BlockEmbedding, ConvEmbedding
+from crrn_cli.model.embedding import BlockEmbedding, ConvEmbedding, PooledEmbedding
 from crrn_cli.model.layers import resize
-from crrn_cli.model.readout import BlockReadout, Decoder
+from crrn_cli.model.readout import BlockReadout, Decoder, PooledReadout
 from crrn_cli.model.scan import Scan
+
+READOUTS = {"conv": Decoder, "blocks": BlockReadout, "pooled": PooledReadout}
 
 
 class Network(nn.Module):
+    embedding: ConvEmbedding | BlockEmbedding | PooledEmbedding
+
     def __init__(self, config: Architecture, classes: int, grid: tuple[int, int]) -> None:
         super().__init__()
         self.config, self.grid = config, grid
@@ -23,12 +27,12 @@ class Network(nn.Module):
                 config.backbone,
                 (math.ceil(config.backbone_cells * grid[0]), math.ceil(config.backbone_cells * grid[1])),
             )
-        is_conv = config.embedding == "conv"
-        self.embedding = (
-            ConvEmbedding(config, self.backbone.channels if self.backbone else 0) if is_conv else BlockEmbedding()
-        )
+        if config.embedding == "conv":
+            self.embedding = ConvEmbedding(config, self.backbone.channels if self.backbone else 0)
+        else:
+            self.embedding = BlockEmbedding() if config.embedding == "blocks" else PooledEmbedding()
         self.scan = Scan(self.embedding.channels, config)
-        self.readout = Decoder(config, classes) if is_conv else BlockReadout(config, classes)
+        self.readout = READOUTS[config.embedding](config, classes)
 
     def forward(self, pixels: Tensor, grid: tuple[int, int] | None = None, features: Tensor | None = None) -> Tensor:
         """RGB from 0 to 255, (batch, 3, H, W), to logits (batch, classes, H / 8, W / 8).

@@ -1,5 +1,6 @@
-"""From ĥ(v) to logits. Each readout ends in `head`, whose output channels are grouped by class."""
+"""From ĥ(v) to logits. Each readout has a `head`, whose output channels are grouped by class."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -12,14 +13,28 @@ from crrn_cli.sizing import BLOCK
 class BlockReadout(nn.Module):
     """The paper's Σ V ĥ + c: logits for every pixel of each block, with the blocks put back in place."""
 
-    def __init__(self, config: Architecture, classes: int) -> None:
+    def __init__(self, config: Architecture, classes: int, cells: int = BLOCK) -> None:
         super().__init__()
-        self.head = nn.Conv2d(config.sweeps * config.hidden, classes * BLOCK * BLOCK, 1)
+        self.cells, self.head = cells, nn.Conv2d(config.sweeps * config.hidden, classes * cells**2, 1)
 
     def forward(self, context: Tensor, maps: list[Tensor]) -> Tensor:
         # As a plain product: a convolution with this many outputs takes twice as long to train on a CPU.
         logits = functional.linear(context.permute(0, 2, 3, 1), self.head.weight.flatten(1), self.head.bias)
-        return functional.pixel_shuffle(logits.permute(0, 3, 1, 2), BLOCK)
+        return functional.pixel_shuffle(logits.permute(0, 3, 1, 2), self.cells)
+
+
+class PooledReadout(BlockReadout):
+    """The authors' code: the directions' mean logits for each cell, enlarged by a transposed convolution."""
+
+    def __init__(self, config: Architecture, classes: int) -> None:
+        super().__init__(config, classes, BLOCK // PATCH)
+        self.sweeps = config.sweeps
+        self.upsampling_head = nn.ConvTranspose2d(classes, classes, 2 * PATCH, PATCH, PATCH // 2)
+        bilinear = 1 - (torch.arange(2 * PATCH) + 0.5 - PATCH).abs() / PATCH
+        self.upsampling_head.weight.data.copy_(torch.eye(classes)[..., None, None] * bilinear.outer(bilinear))
+
+    def forward(self, context: Tensor, maps: list[Tensor]) -> Tensor:
+        return self.upsampling_head(super().forward(context / self.sweeps, maps))
 
 
 class FineDecoder(nn.Module):

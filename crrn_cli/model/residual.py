@@ -1,13 +1,16 @@
 """The paper's F, on states of shape (sweeps, n, hidden).
 
-Norms are per sample: batch norm here would make the result depend on how blocks are batched.
+Norms are per sample by default: with batch norm, training depends on which blocks share a step.
 """
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from crrn_cli.model.config import Architecture
 
 
 def uniform_weights(sweeps: int, inputs: int, outputs: int, gain: float = 1) -> nn.Parameter:
@@ -19,9 +22,9 @@ def uniform_weights(sweeps: int, inputs: int, outputs: int, gain: float = 1) -> 
 class MlpResidual(nn.Module):
     """F is norm, linear, ReLU, linear."""
 
-    def __init__(self, sweeps: int, hidden: int) -> None:
+    def __init__(self, config: Architecture) -> None:
         super().__init__()
-        self.hidden = hidden
+        sweeps, hidden, self.hidden = config.sweeps, config.hidden, config.hidden
         self.inner = uniform_weights(sweeps, hidden, hidden)
         self.outer = uniform_weights(sweeps, hidden, hidden, gain=0.5)
 
@@ -33,15 +36,16 @@ class MlpResidual(nn.Module):
 class ConvResidual(nn.Module):
     """The paper's F: the state as a square, then conv, norm, ReLU, conv, norm."""
 
-    def __init__(self, sweeps: int, hidden: int) -> None:
+    def __init__(self, config: Architecture) -> None:
         super().__init__()
-        self.sweeps, self.side = sweeps, math.isqrt(hidden)
+        sweeps, self.sweeps, self.side = config.sweeps, config.sweeps, math.isqrt(config.hidden)
+        norm = nn.BatchNorm2d if config.batch_norm else partial(nn.GroupNorm, sweeps)
         self.layers = nn.Sequential(  # each direction is one channel and one group
             nn.Conv2d(sweeps, sweeps, 3, padding=1, groups=sweeps, bias=False),
-            nn.GroupNorm(sweeps, sweeps),
+            norm(sweeps),
             nn.ReLU(),
             nn.Conv2d(sweeps, sweeps, 3, padding=1, groups=sweeps, bias=False),
-            nn.GroupNorm(sweeps, sweeps),
+            norm(sweeps),
         )
 
     def forward(self, h_hat: Tensor) -> Tensor:

@@ -275,7 +275,8 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
     work = work or steps * batch_size * hardware.processes * crop_cost
 
     kind = options.optimiser or preset.optimiser
-    rates = _rates(options, facts, BASE_RATES[kind], is_warm, bool(network.backbone))
+    base, momentum = preset.sgd if kind == "sgd" else (BASE_RATES[kind], 0.9)
+    rates = _rates(options, facts, base, is_warm, bool(network.backbone))
     # For one thin class the Dice term balances enough, and a weight would only make it thicker.
     class_balance = 0 if network.fine and facts.classes == 2 else preset.class_balance
 
@@ -298,7 +299,7 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
         augmentation=augmentation,
         loss=LossConfig(_chosen(options.class_balance, class_balance), 10, preset.dice, 0.7, 2),
         schedule=PAPER_SCHEDULE if kind == "sgd" else TRAPEZOID,
-        optimiser=OptimiserConfig(kind, rates, copied, 0.3 if kind == "muon" else 1, 0.9, 0.1, 0.01),  # type: ignore[arg-type]
+        optimiser=OptimiserConfig(kind, rates, copied, 0.3 if kind == "muon" else 1, momentum, 0.1, 0.01),  # type: ignore[arg-type]
         validation=_validation(facts, backbone_cost + cost, work, bool(network.backbone), hardware),
         bfloat16=hardware.bfloat16 and not options.float32,
         # Beside a backbone, the convolutions are little of the work.

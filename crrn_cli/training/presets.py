@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from os import PathLike
 from typing import Any
 
@@ -19,6 +19,7 @@ class Preset:
     sizing: Sizing | None = None  # in place of the dataset's
     init: str = "none"  # the model to start from, on a user's own data
     optimiser: str = "muon"
+    sgd: tuple[float, float] = (0.001, 0.9)  # its rate and momentum
     augment: bool = True
     class_balance: float = 0.45
     dice: float = 1.0
@@ -50,8 +51,17 @@ PRESETS = {
         epochs=40,
     ),
 }
+PRESETS["authors"] = replace(
+    PRESETS["paper"],
+    network=replace(PRESETS["paper"].network, embedding="pooled", batch_norm=True, output="state"),
+    sgd=(0.1, 0),
+    batch_size=32,
+    gpu_batch_size=32,
+    epochs=100,
+)
 DEFAULT_PRESET = "fast"
-BASE_RATES = {"muon": 0.015, "adamw": 0.002, "sgd": 0.001}
+BASE_RATES = {"muon": 0.015, "adamw": 0.002}
+OPTIMISERS = (*BASE_RATES, "sgd")
 SPELLINGS = {
     "time": "seconds",
     "lr": "learning_rate",
@@ -104,7 +114,7 @@ class Options:
             "Give one budget: --time, --epochs or --steps.": len(budgets) <= 1,
             "A budget must be above 0.": all(0 < value < math.inf for value in budgets),
             f"--preset is one of {', '.join(PRESETS)}.": self.preset in (None, *PRESETS),
-            f"--optimiser is one of {', '.join(BASE_RATES)}.": self.optimiser in (None, *BASE_RATES),
+            f"--optimiser is one of {', '.join(OPTIMISERS)}.": self.optimiser in (None, *OPTIMISERS),
             "--sweeps is 1 or 4, and --neighbours 4 or 8.": self.sweeps in (1, 4) and self.neighbours in (4, 8),
             "--holdout is a share from 0 to 0.9.": 0 <= (self.holdout or 0) <= 0.9,
             "--width lies between 0.25 and 8.": 0.25 <= self.width <= 8,

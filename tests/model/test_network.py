@@ -40,7 +40,8 @@ def test_every_parameter_learns(name):
     for parameter in network.parameters():
         parameter.data += 0.01 * (parameter == 0)  # ResNets start their branches switched off
     logits = network(torch.rand(2, 3, 64, 96) * 255)
-    assert logits.shape == (2, 3, *{"paper": (64, 96), "fine": (64, 96), "subpixels": (16, 24)}.get(name, (8, 12)))
+    stride = {"paper": 1, "authors": 1, "fine": 1, "subpixels": 4}.get(name, 8)
+    assert logits.shape == (2, 3, *(side // stride for side in (64, 96)))
     assert logits.isfinite().all()
     logits.square().sum().backward()
     assert [name for name, p in network.named_parameters() if p.grad is None or not p.grad.any()] == []

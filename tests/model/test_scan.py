@@ -11,6 +11,7 @@ SMALL = Architecture(hidden=16)
 CONFIGS = {
     "fast": SMALL,
     "paper": replace(SMALL, residual="conv", merge="sum"),
+    "authors": replace(SMALL, residual="conv", merge="sum", batch_norm=True, output="state"),
     "dag-rnn": replace(SMALL, residual="none"),
     "one sweep": replace(SMALL, sweeps=1),
     "4 neighbours": replace(SMALL, neighbours=4),
@@ -23,7 +24,8 @@ def test_the_wavefront_equals_a_block_by_block_loop(config, grid):
     torch.manual_seed(0)
     scan = Scan(5, CONFIGS[config])
     x = torch.randn(3, 5, *grid, requires_grad=True)
-    fast, literal = scan(x, grid), literal_scan(scan, x)
+    scan(x, grid)  # so that any batch statistics differ from their start
+    fast, literal = scan.eval()(x, grid), literal_scan(scan, x)
     torch.testing.assert_close(fast, literal)
     direction = torch.randn_like(fast)
     gradients = [

@@ -77,6 +77,7 @@ def test_a_holdout_is_validated_on_and_not_trained_on(crrn, dataset):
     ("options", "expected"),
     [
         (["--preset", "paper"], {"embedding": "blocks", "residual": "conv"}),
+        (["--preset", "authors", "--batch-size", 2], {"embedding": "pooled", "batch_norm": True, "output": "state"}),
         (
             ["--no-residual", "--sweeps", 1, "--neighbours", 4, "--optimiser", "adamw"],
             {"residual": "none", "sweeps": 1, "neighbours": 4},
