@@ -24,7 +24,7 @@ NATURAL_COLOURS = {
     "staircase": "8c7cc0", "bridge": "8f3b52", "fence": "a88418", "pole": "e8e090", "sign": "ffae00",
     "streetlight": "ff7f2a", "sun": "fff200", "moon": "dcdcff", "car": "7a2fd6", "bus": "c22fd6",
     "boat": "ff8fd0", "person": "f01e3c", "pedestrian": "f01e3c", "bicyclist": "ff7ac8",
-    "bird": "00f0b0", "cow": "4a2c2c", "foreground": "e0309a",
+    "bird": "00f0b0", "cow": "4a2c2c", "foreground": "e0309a", "other": "9a9a9a",
 }  # fmt: skip
 
 

@@ -16,7 +16,7 @@ from crrn_cli.model.config import Architecture
 from crrn_cli.rasters import Intensity
 from crrn_cli.sizing import Sizing
 
-VERSION = 3
+VERSION = 4
 CARD_KEY = "crrn"
 TRAINED_ON = "trained_on"  # the tensor of image digests
 MODEL_FILE = "a crrn model", "Pass a run's folder, a model file or builtin."
@@ -37,6 +37,7 @@ class Card:
     training: dict[str, Any] = field(default_factory=dict)
     ranges: Ranges = field(default_factory=dict)
     intensity: Intensity = field(default_factory=Intensity)
+    edges: bool = False  # on large photos, its borders are moved onto the photo's edges
 
     def __post_init__(self) -> None:
         if not all(-1e9 < a <= 0 <= b < 1e9 and -1e9 < c <= 0 <= d < 1e9 for a, b, c, d in self.ranges.values()):

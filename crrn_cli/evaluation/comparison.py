@@ -14,7 +14,7 @@ from crrn_cli.artifacts.locate import locate_model
 from crrn_cli.artifacts.run import Run
 from crrn_cli.data.dataset import Dataset, locate_dataset
 from crrn_cli.data.originals import original_photos
-from crrn_cli.errors import UsageError
+from crrn_cli.errors import CrrnError, UsageError
 from crrn_cli.evaluation.evaluate import Evaluation, Predictor, model_predictor, need_for_originals, score
 from crrn_cli.evaluation.masks import mask_predictor
 from crrn_cli.evaluation.scores import headline_scores, image_ious, interval, number, resampled
@@ -80,10 +80,19 @@ def compare(
     originals = cache(lambda need: resources.enter_context(original_photos(dataset, need)))
     entrants: list[Entrant] = []
     for name, path, card in zip(models, paths, cards, strict=True) if paths else [("", None, None)]:
+        notes = cautions(path, card, dataset) if path and card else []
         if path and not masks:
             labeler = Labeler(path, device=device_for(device, path, len(indices)), threads=1, **prediction)
             need = need_for_originals(labeler, dataset, indices)
-            predict = model_predictor(labeler, dataset, originals(need) if need else None)
+            original = originals(need) if need else None
+            if not need and any(labeler.follows_edges(tuple(size)) for size in dataset.sizes[indices].tolist()):
+                try:
+                    original = originals("The model follows the edges of large photos")
+                except CrrnError:
+                    notes.append(
+                        "The original photos are gone, so borders were not moved onto their edges as in label."
+                    )
+            predict = model_predictor(labeler, dataset, original)
         else:
             predict = mask_predictor(
                 masks or Path(), card.classes if card else dataset.classes, dataset, indices, reporter
@@ -92,7 +101,7 @@ def compare(
             dataset, indices, predict, read_trained_on(path) if path and path.suffix != ".onnx" else None, reporter
         )
         summary = _details(result, entrants[0].evaluation if entrants else None, [dataset.names[at] for at in indices])
-        warnings = result.warnings + (cautions(path, card, dataset) if path and card else [])
+        warnings = result.warnings + notes
         summary |= {"model": str(masks or name), "split": split, "seen_in_training": result.seen, "warnings": warnings}
         entrants.append(Entrant(summary, result, predict, Run(path.parent).history() if path else []))
     return Comparison(title, dataset, indices, entrants)

@@ -24,6 +24,7 @@ from crrn_cli.images import (
     read_raster,
     resize_photo,
 )
+from crrn_cli.inference.edges import follow_edges, has_finer_edges
 from crrn_cli.inference.runtime import Runtime, open_runtime
 from crrn_cli.inference.tiles import blend_tiles, extent_of, regions, rescaled
 from crrn_cli.inference.upsample import upsample_argmax
@@ -112,21 +113,31 @@ class Labeler:
         values = np.atleast_3d(array)
         return Raster(values[..., :1] if values.shape[2] == 2 and intensity == PLAIN else values)
 
+    def follows_edges(self, size: Size) -> bool:
+        return self.card.edges and has_finer_edges(size, self.sizing)
+
+    def speck_pixels(self, size: Size) -> float:
+        """Following edges leaves specks. They are smaller than the network can draw: half a cell of its logits."""
+        cells = math.prod(self.sizing.working_size(size)) / self.card.architecture.stride**2
+        return math.prod(size) / cells / 2 if self.follows_edges(size) else 0
+
     def maps(
         self,
         rgb: np.ndarray,
         original: Size | None = None,
-        readouts: Sequence[Readout] = (upsample_argmax,),
+        readouts: Sequence[Readout] = (),
         observe: Callable[[np.ndarray], None] | None = None,
     ) -> list[np.ndarray]:
-        """What each readout makes of the logits. They are held for one region at a time, so memory stays bounded."""
+        """The ids, and what each readout makes of the logits. Those are held for one region at a time."""
+        size = original or (rgb.shape[0], rgb.shape[1])
+        is_guided = self.follows_edges(size) and rgb.shape[:2] == size
 
-        def read(logits: np.ndarray, size: Size) -> list[np.ndarray]:
+        def read(logits: np.ndarray, extent: Size) -> list[np.ndarray]:
             if observe:
                 observe(logits)
-            return [readout(logits, size) for readout in readouts]
+            ids = follow_edges(logits, rgb) if is_guided else upsample_argmax(logits, extent)
+            return [ids, *(readout(logits, extent) for readout in readouts)]
 
-        size = original or (rgb.shape[0], rgb.shape[1])
         working = self.sizing.working_size(size)
         side = whole_blocks(
             self.card.architecture.stride * math.sqrt(REGION_VALUES / len(self.classes)) / self.scales[0]
@@ -135,7 +146,7 @@ class Labeler:
             expect_steps("Tiles", self._count_tiles(size))
             return read(self.logits(rgb, original), size)
         self._check_size(working)
-        maps = [np.empty(size, np.uint8) for _ in readouts]
+        maps = [np.empty(size, np.uint8) for _ in range(1 + len(readouts))]
         parts = [[rescaled(window, working, size) for window in region] for region in regions(working, side)]
         expect_steps("Tiles", sum(self._count_tiles(extent_of(seen)) for seen, _ in parts))
         for seen, kept in parts:

@@ -11,7 +11,7 @@ FEW_CELLS = 1500  # below it, one call beats a few for each class
 STRIP_VALUES = 2**25  # bounds memory even if every pixel lies on a boundary
 
 
-def _winners(scores: np.ndarray) -> np.ndarray:
+def winners_of(scores: np.ndarray) -> np.ndarray:
     """The argmax over the first axis, several times faster than NumPy's. Ties go to the first."""
     if scores[0].size < FEW_CELLS:
         return scores.argmax(0).astype(np.uint8)
@@ -25,7 +25,7 @@ def _winners(scores: np.ndarray) -> np.ndarray:
 def upsample_argmax(logits: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """float32 (classes, rows, columns) to uint8 `size`. Only classes that win some cell can appear."""
     height, width = size
-    coarse = _winners(logits)
+    coarse = winners_of(logits)
     if coarse.shape == size:
         return coarse
     found = np.flatnonzero(np.bincount(coarse.ravel())).astype(np.uint8)
@@ -46,7 +46,7 @@ def upsample_argmax(logits: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def _fill(ids: np.ndarray, wide: np.ndarray, above: np.ndarray, fraction: np.ndarray, found: np.ndarray) -> None:
-    winners = found.take(_winners(wide))
+    winners = found.take(winners_of(wide))
     np.take(winners, above, axis=0, out=ids, mode="clip")
     starts = np.searchsorted(above, np.arange(len(winners)))  # band b is the pixel rows starts[b]:starts[b + 1]
     lengths = np.diff(starts)
@@ -59,4 +59,4 @@ def _fill(ids: np.ndarray, wide: np.ndarray, above: np.ndarray, fraction: np.nda
     upper = flat.take(crossings, 2)
     scores = (flat.take(crossings + width, 2) - upper) * fraction[rows].take(band, 1)  # (found, length, crossings)
     scores += upper
-    ids.put((rows * width).take(band, 1) + column, found.take(_winners(scores)))
+    ids.put((rows * width).take(band, 1) + column, found.take(winners_of(scores)))

@@ -15,7 +15,6 @@ from crrn_cli.errors import CrrnError, WriteError
 from crrn_cli.images import count_ids, cutout, encode_cutout, encode_jpeg, encode_png
 from crrn_cli.inference.labeler import Labeler, confidence, without_missing
 from crrn_cli.inference.uncertainty import Uncertainty
-from crrn_cli.inference.upsample import upsample_argmax
 from crrn_cli.outputs.inputs import POLYGONS, Input, is_video
 from crrn_cli.outputs.jobs import EXTRACTS, Job, Planner
 from crrn_cli.outputs.measurements import Measurements, PixelArea, count_objects, read_pixel_area
@@ -54,12 +53,12 @@ def extract_kinds(wanted: Sequence[str], classes: ClassTable) -> list[str]:
 
 
 def _measure(
-    job: Job, ids: np.ndarray, pixels: np.ndarray, uncertainty: float | None, request: Request
+    labeler: Labeler, job: Job, ids: np.ndarray, pixels: np.ndarray, uncertainty: float | None, request: Request
 ) -> Measurements:
     if not request.measures:
         return Measurements(pixels)
     area = request.pixel_area or read_pixel_area(job.input, job.georeference)
-    return Measurements(pixels, uncertainty, count_objects(ids, pixels), area)
+    return Measurements(pixels, uncertainty, count_objects(ids, pixels, labeler.speck_pixels(ids.shape)), area)
 
 
 def _write_extracts(job: Job, ids: np.ndarray, rgb: np.ndarray, classes: ClassTable) -> None:
@@ -74,7 +73,7 @@ def label_photo(labeler: Labeler, job: Job, request: Request) -> Measurements:
     rgb, missing = labeler.read(job.image)
     if "overlay" in job.targets and max(rgb.shape[:2]) > LONGEST_JPEG_SIDE:
         raise CrrnError(f"{job.input}: too long for a JPEG overlay. Pass --no-overlay.")
-    readouts = [upsample_argmax, *[confidence] * ("confidence" in job.targets)]
+    readouts = [confidence] * ("confidence" in job.targets)
     ids, *others = labeler.maps(rgb, None, readouts, uncertainty.add if request.measures else None)
     doubt = uncertainty.value if request.measures else None
     ids = without_missing(without_missing(ids, missing), place.masked() if place and place.has_mask_band else None)
@@ -89,7 +88,7 @@ def label_photo(labeler: Labeler, job: Job, request: Request) -> Measurements:
     def write_mask() -> Measurements:
         content = place.encode(ids, classes.palette, VOID) if place else encode_png(ids, classes.palette)
         job.write("mask", content, doubt)
-        return _measure(job, ids, pixels, doubt, request)
+        return _measure(labeler, job, ids, pixels, doubt, request)
 
     with ThreadPoolExecutor(1) as beside:
         finish_mask = beside.submit(write_mask).result if ids.size > LARGE else write_mask
@@ -115,7 +114,7 @@ def label_files(
             return Result(job, label_photo(labeler, job, request))
         ids = read_mask(job.targets["mask"]).values
         pixels = count_ids(ids)[: len(labeler.classes)]
-        return Result(job, _measure(job, ids, pixels, done.uncertainty, request), was_skipped=True)
+        return Result(job, _measure(labeler, job, ids, pixels, done.uncertainty, request), was_skipped=True)
 
     def attempt(job: Job) -> Result:
         try:

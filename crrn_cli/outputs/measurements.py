@@ -28,13 +28,16 @@ class Measurements:
         return [float(f"{count * self.pixel_area[0]:.9g}") for count in self.pixels] if self.pixel_area else []
 
 
-def count_objects(ids: np.ndarray, pixels: np.ndarray) -> list[int]:
-    """Pixels of a class that touch, at a corner too, are one object."""
+def count_objects(ids: np.ndarray, pixels: np.ndarray, speck: float = 0) -> list[int]:
+    """Pixels of a class that touch, at a corner too, are one object, if there are more than `speck` of them."""
 
     def count(id_: int) -> int:
         marked = (ids == id_).view(np.uint8)
         left, top, width, height = cv2.boundingRect(marked)
-        return cv2.connectedComponents(marked[top : top + height, left : left + width])[0] - 1
+        box = marked[top : top + height, left : left + width]
+        if not speck:
+            return cv2.connectedComponents(box)[0] - 1
+        return max(1, int((cv2.connectedComponentsWithStats(box)[2][1:, cv2.CC_STAT_AREA] > speck).sum()))
 
     return [count(id_) if present else 0 for id_, present in enumerate(pixels)]
 

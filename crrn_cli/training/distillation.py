@@ -38,6 +38,7 @@ class Teacher:
                 f"--teacher {model}: does not know {', '.join(unknown[:8])}. Train a teacher on this data first."
             )
         self.network, self._ids = network.to(device).requires_grad_(False), torch.tensor(ids.tolist(), device=device)
+        self.channels = network.backbone.channels if network.backbone else 0  # of the features that it can teach
 
     def __call__(self, pixels: Tensor, features: Tensor | None = None) -> Tensor:
         """Its probabilities for the dataset's classes, which are matched by name."""
@@ -56,17 +57,12 @@ class Teacher:
 class Student(nn.Module):
     """All that learns: the network, and a projector onto a live teacher's features, which no model file keeps."""
 
-    def __init__(self, network: nn.Module, teacher: Teacher | None = None) -> None:
+    def __init__(self, network: nn.Module, channels: int = 0) -> None:
         super().__init__()
         self.network, self.projector = network, None
-        if (
-            teacher
-            and teacher.network.backbone
-            and isinstance(network, Network)
-            and isinstance(network.readout, Decoder)
-        ):
+        if channels and isinstance(network, Network) and isinstance(network.readout, Decoder):
             self._watch = network.readout.narrow.register_forward_pre_hook  # its input holds the context
-            self.projector = nn.Conv2d(network.config.widths[-1], teacher.network.backbone.channels, 1)
+            self.projector = nn.Conv2d(network.config.widths[-1], channels, 1)
 
     def parameters_by_name(self) -> dict[str, nn.Parameter]:
         return {name.removeprefix("network."): weight for name, weight in self.named_parameters()}

@@ -25,7 +25,7 @@ from crrn_cli.training.distillation import Student, Teacher, write_with_unlabell
 from crrn_cli.training.loss import Loss, class_weights, log_prior
 from crrn_cli.training.optimiser import Optimiser, rate_factor
 from crrn_cli.training.plan import Plan
-from crrn_cli.training.validation import keep_best, validate, verdict
+from crrn_cli.training.validation import choose_edges, edge_images, keep_best, validate, verdict
 from crrn_cli.utils.cuda_graph import CudaGraph
 from crrn_cli.utils.devices import autocast, has_fast_bfloat16, keep_freed_memory, lay_out
 from crrn_cli.utils.distributed import Group
@@ -63,7 +63,7 @@ def train(
             network.backbone.set_trainable(plan.finetune)
         teacher = Teacher(inputs["teacher"], dataset, device) if plan.teacher != "none" else None
         live_teacher = teacher if plan.teacher == "live" else None
-        student = lay_out(Student(network, live_teacher).to(device), device.type)
+        student = lay_out(Student(network, live_teacher.channels if live_teacher else 0).to(device), device.type)
         if student.projector and at.step:
             student.projector.load_state_dict(state.extra("projector"))
         bfloat16 = plan.bfloat16 and has_fast_bfloat16(device)  # a run may go on on another machine
@@ -86,6 +86,7 @@ def train(
         end -= CLOSING_SECONDS + CLOSING_SECONDS_PER_MILLION * parameters / 1e6
         began = saved = time.monotonic()
         first_progress, validation_seconds = at.progress, plan.validation.seconds
+        closing_rounds = 2.2 if edge_images(dataset) else 1.2  # of validation, with a margin
         losses: list[Tensor] = []  # they stay on the device until a record is made
         stop_asked = stack.enter_context(deferred_interrupts())
         while at.progress < 1:
@@ -95,7 +96,8 @@ def train(
             at.step += 1
 
             # On the clock, the schedule spans the time from the first step to the last validation.
-            now, before, span = time.monotonic(), at.progress, max(end - 1.2 * validation_seconds - began, 1e-6)
+            now, before = time.monotonic(), at.progress
+            span = max(end - closing_rounds * validation_seconds - began, 1e-6)
             timed = first_progress + (1 - first_progress) * (now - began) / span
             progress = at.step / plan.budget if plan.unit == "steps" else min(1, max(before, timed))
             is_due = now - saved > CHECKPOINT_SECONDS or progress >= 1
@@ -129,6 +131,7 @@ def train(
 
         if group.is_main:
             kept = keep_best(state)
+            choose_edges(state, dataset, reporter)
             _finish(run, plan, state, kept.get("step", at.step), dataset, reporter)
             for line in verdict(plan, state, kept):
                 reporter.note(line)

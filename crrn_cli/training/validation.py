@@ -1,16 +1,21 @@
 """Scoring a run while it trains, keeping its best model, and saying how it went."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from crrn_cli.data.dataset import Dataset
+from crrn_cli.data.originals import original_photos
+from crrn_cli.errors import CrrnError
 from crrn_cli.evaluation.evaluate import model_predictor, score
-from crrn_cli.evaluation.scores import percent
+from crrn_cli.evaluation.scores import Scores, count_confusion, percent
+from crrn_cli.inference.edges import follow_edges, has_finer_edges
 from crrn_cli.inference.labeler import Labeler
 from crrn_cli.inference.torch_runtime import TorchRuntime
+from crrn_cli.inference.upsample import upsample_argmax
 from crrn_cli.training.checkpoint import State
 from crrn_cli.training.plan import Plan
 from crrn_cli.utils.distributed import Group
@@ -18,6 +23,7 @@ from crrn_cli.utils.progress import Reporter
 
 NOISE = 0.1  # the mIoU of one image varies by about this between equally good models
 GAIN = 0.01  # of mIoU in a run's second half, from which a longer run is likely to gain too
+EDGE_IMAGES, EDGE_GAIN = 16, 0.002  # that are tried, and the mIoU that following their edges must gain
 
 Record = dict[str, Any]
 
@@ -61,6 +67,38 @@ def keep_best(state: State) -> Record:
         return last
     state.network.load_state_dict(state.extra("best"), strict=False)
     return best
+
+
+def edge_images(dataset: Dataset) -> list[int]:
+    """Large validation photos, if their folder is still there. An archive would take too long to unpack."""
+    if not dataset.origin or not (dataset.path.resolve().parent / dataset.origin).is_dir():
+        return []
+    indices = dataset.indices("val")
+    indices = indices[np.argsort(dataset.digests[indices])].tolist()
+    return [at for at in indices if has_finer_edges(tuple(dataset.sizes[at]), dataset.sizing)][:EDGE_IMAGES]
+
+
+def choose_edges(state: State, dataset: Dataset, reporter: Reporter) -> None:
+    """Let the model follow the edges of large photos, if that scores higher."""
+    if not (indices := edge_images(dataset)):
+        return
+    labeler, classes = Labeler(TorchRuntime(state.network, state.card)), len(dataset.classes)
+    confusions = np.zeros((2, classes, classes + 1), np.int64)
+    with suppress(CrrnError), original_photos(dataset, "") as original:  # they may have changed since
+        for index in indices:
+            rgb, labels = original(index).to_rgb(dataset.intensity), dataset.labels(index)
+            logits = labeler.logits(rgb)
+            maps = upsample_argmax(logits, labels.shape), follow_edges(logits, rgb)
+            confusions += [count_confusion(labels, ids, classes) for ids in maps]
+        plain, guided = (
+            Scores(dataset.classes.names, each, len(indices)).summary()["miou"] or 0 for each in confusions
+        )
+        if guided - plain >= EDGE_GAIN:
+            state.card = replace(state.card, edges=True)
+            reporter.note(
+                f"The model will follow the edges of large photos: on {len(indices)} validation images, "
+                f"that adds {100 * (guided - plain):.1f} to mIoU."
+            )
 
 
 def verdict(plan: Plan, state: State, kept: Record) -> list[str]:

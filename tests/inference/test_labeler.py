@@ -136,9 +136,9 @@ def test_a_huge_photo_is_labelled_in_regions_that_leave_no_seams(monkeypatch, si
         held.append(logits.size)
         return upsample_argmax(logits, size)
 
-    (whole,) = labeler.maps(rgb, readouts=[readout])
+    whole, _ = labeler.maps(rgb, readouts=[readout])
     monkeypatch.setattr("crrn_cli.inference.labeler.REGION_VALUES", 3 * 32 * 32)
-    (parts,) = labeler.maps(rgb, readouts=[readout])
+    parts, _ = labeler.maps(rgb, readouts=[readout])
     assert max(held[1:]) < held[0] / 3
     assert (parts == whole).mean() > 0.998
     assert (parts == labels)[16:-16, 16:-16].mean() > 0.995
