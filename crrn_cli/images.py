@@ -270,11 +270,6 @@ def read_raster(source: ImageSource) -> Raster:
         )
 
 
-def read_photo(source: ImageSource, intensity: Intensity = PLAIN) -> np.ndarray:
-    """uint8 (H, W, 3) RGB, upright."""
-    return read_raster(source).to_rgb(intensity)
-
-
 def _as_array(image: Image.Image) -> np.ndarray:
     # In strips that fit the cache: `np.asarray` on the whole makes two more full copies.
     rows = max(1, 2**18 // image.width)

@@ -18,6 +18,7 @@ from PIL import Image
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.data.prepare import prepare
 from crrn_cli.data.recipe import make_recipe
+from crrn_cli.images import PLAIN, read_raster
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -46,6 +47,10 @@ def save(path, pixels, palette=None, **options):
         image.putpalette(np.array(palette, np.uint8).tobytes())
     image.save(path, **options)
     return path
+
+
+def read_photo(source):
+    return read_raster(source).to_rgb(PLAIN)
 
 
 def write(path, content):

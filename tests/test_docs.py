@@ -10,6 +10,7 @@ import safetensors.torch
 import scipy.io
 import timm
 
+from crrn_cli import Labeler
 from tests.outputs.test_video import make_video
 from tests.support import ROOT, mask_folder, save, scene, tiff, write
 
@@ -68,8 +69,6 @@ def test_the_examples_run(crrn, page):
             example = {}
             exec(block, example)
             if "session" in example:
-                from crrn_cli import Labeler
-
                 assert (Labeler("builtin").label(example["rgb"]) == example["ids"]).mean() > 0.99
         elif language == "toml":
             crrn("prepare", write("example.toml", block), "--from", "my-folder")

@@ -7,8 +7,8 @@ from hypothesis import given, strategies
 from PIL import Image, ImageOps
 
 from crrn_cli import CrrnError, images
-from crrn_cli.images import count_ids, read_header, read_photo, resize_labels, resize_photo, turn_upright
-from tests.support import SHARED, needs_shared, save, scene, write
+from crrn_cli.images import count_ids, read_header, resize_labels, resize_photo, turn_upright
+from tests.support import SHARED, needs_shared, read_photo, save, scene, write
 
 
 def difference(a, b):

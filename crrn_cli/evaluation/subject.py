@@ -63,7 +63,7 @@ def cautions(model: Path, card: Card, dataset: Dataset) -> list[str]:
         notes.append("An ONNX file does not list its training images, so any overlap with these is unknown.")
     if dataset.name == card.dataset and card.training.get("data_digest") != dataset.digest:
         notes.append(f"{dataset.path} is not the same as when the model was trained.")
-    if card.classes.names != dataset.classes.names:
+    if card.classes.names[: len(dataset.classes)] != dataset.classes.names:
         unknown = [
             name
             for name, id_ in zip(dataset.classes.names, dataset.classes.ids_in(card.classes), strict=False)

@@ -62,7 +62,9 @@ def resumed_settings(run: Run, given: dict[str, Any]) -> dict[str, Any]:
     planned = {plan.unit: plan.budget, "batch_size": plan.batch_size, "processes": plan.processes} if plan else {}
     for key, value in given.items():
         found = _input(key, str(value)) if key in PATHS else {}
-        if settings.get(f"{key}_digest"):
+        if value == settings.get(key) == "builtin":  # it may be a later release's
+            agrees = True
+        elif settings.get(f"{key}_digest"):
             agrees = found.get(f"{key}_digest") == settings[f"{key}_digest"]
         elif found:
             agrees = Path(found[key]).name == Path(str(settings.get(key))).name
@@ -83,14 +85,9 @@ def resumed_settings(run: Run, given: dict[str, Any]) -> dict[str, Any]:
 def _find(run: Run, key: str) -> Path:
     """An input where it is now."""
     settings = run.settings()
-    digest = settings.get(f"{key}_digest")
-    places = (
-        [find_dataset(run)]
-        if key == "data"
-        else [locate_model("builtin")]
-        if settings[key] == "builtin"
-        else run.places(key)
-    )
+    if settings[key] == "builtin":
+        return locate_model("builtin")
+    digest, places = settings.get(f"{key}_digest"), [find_dataset(run)] if key == "data" else run.places(key)
     for path in (*places, *(sorted(RUNS.glob(f"*/{WEIGHTS_NAME}")) if digest and key != "data" else ())):
         with suppress(CrrnError):
             if not digest or _input(key, str(path))[f"{key}_digest"] == digest:

@@ -12,8 +12,8 @@ import tifffile
 from PIL import Image
 
 from crrn_cli import CrrnError, Labeler
-from crrn_cli.images import list_pages, read_photo
-from tests.support import contents, prepared, save, scene, tiff, write
+from crrn_cli.images import list_pages
+from tests.support import contents, prepared, read_photo, save, scene, tiff, write
 
 NODATA = 42113
 

@@ -45,9 +45,10 @@ def test_the_map_is_the_argmax_of_bilinear_logits(coarse, size, in_strips):
 
 @pytest.mark.parametrize("photo", ["rocket", "astronaut", "coffee"])
 def test_classes_that_win_no_cell_would_win_hardly_any_pixel(photo):
-    labeler, rgb = Labeler("builtin"), getattr(skimage.data, photo)()
-    full = torch.nn.functional.interpolate(torch.from_numpy(labeler.logits(rgb))[None], rgb.shape[:2], mode="bilinear")
-    assert (labeler.label(rgb) == full[0].argmax(0).numpy()).mean() > 0.999
+    rgb = getattr(skimage.data, photo)()
+    logits = Labeler("builtin").logits(rgb)
+    full = torch.nn.functional.interpolate(torch.from_numpy(logits)[None], rgb.shape[:2], mode="bilinear")
+    assert (upsample_argmax(logits, rgb.shape[:2]) == full[0].argmax(0).numpy()).mean() > 0.999
 
 
 @pytest.mark.parametrize("size", [(1, 1), (525, 350), (3, 9000), (300, 4000), (2000, 3000)])

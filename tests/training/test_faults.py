@@ -41,6 +41,15 @@ def test_a_stopped_run_resumes_to_the_same_weights(crrn, dataset, at_step, numbe
     assert read_card(Path("broken/model.safetensors")).digest == read_card(Path("unbroken/model.safetensors")).digest
 
 
+def test_a_run_from_builtin_resumes_after_an_upgrade_changed_builtin(crrn, dataset, at_step):
+    options = dataset, "--steps", 4, "--init", "builtin", "--out", "a"
+    at_step(2)
+    crrn("train", *options, status=130)
+    run = Run(Path("a"))
+    run.save_settings(run.settings() | {"init_digest": "an earlier one"})
+    assert "step 2" in crrn("train", *options, "--resume").err
+
+
 def test_a_changed_dataset_stops_a_resume(crrn, at_step):
     crrn("prepare", mask_folder("in"))
     at_step(2, lambda _: signal.raise_signal(signal.SIGINT))
