@@ -67,8 +67,9 @@ def quantise(model: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
         return model
     quantization.quant_utils.add_pre_process_metadata(model)  # the norms are folded, which is all that it would do
     with tempfile.TemporaryDirectory(prefix="crrn-") as folder:
+        onnx.save(model, Path(folder, "float32.onnx"))  # older releases of the quantiser need a file
         quantization.quantize_static(
-            model,
+            Path(folder, "float32.onnx"),
             Path(folder, "int8.onnx"),
             _Blank(),
             quant_format=quantization.QuantFormat.QOperator,

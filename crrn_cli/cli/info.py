@@ -88,6 +88,7 @@ def _show_model(model: str, as_json: bool) -> None:
         "Parameters": card.parameters,
         "Dataset": card.dataset,
         "Working size": f"{card.sizing.width}×{card.sizing.height} ({card.sizing.mode})",
+        "Follows edges": "yes" if card.edges else "no",
         f"{len(card.classes)} classes": ", ".join(card.classes.names),
         "Network": ", ".join(f"{key} {value}" for key, value in asdict(card.architecture).items()),
         "Training": ", ".join(f"{key} {value}" for key, value in card.training.items()),
