@@ -1,0 +1,150 @@
+"""The student: crrn's own small network, which learns the teacher's labels and features."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from benchmarks.builtin.photos import PERSON, SCENE, SIDE, UNLABELLED, Photos
+from benchmarks.builtin.teacher import THINGS
+from crrn_cli.artifacts.card import read_trained_on
+from crrn_cli.artifacts.weights import build_network, load_model, transfer
+from crrn_cli.classes import ClassTable
+from crrn_cli.model.layers import resize
+from crrn_cli.training.checkpoint import State, load_checkpoint, save_checkpoint
+from crrn_cli.training.distillation import Student
+from crrn_cli.training.loss import Loss, class_weights, log_prior
+from crrn_cli.training.optimiser import Optimiser, rate_factor
+from crrn_cli.training.plan import LossConfig, OptimiserConfig, Schedule
+from crrn_cli.utils.devices import autocast, choose_device, has_fast_bfloat16, lay_out
+
+STEPS, BATCH, RATE = 6000, 16, 0.005
+LOSS = LossConfig(class_balance=0.45, largest_weight=10, dice=1, soft_targets=0.6, features=2)
+SCHEDULE = Schedule(warm_up=0.02, cool_down=0.8, decay=1, decay_epoch=0)
+SHARES = {SCENE: 0.42, PERSON: 0.1, UNLABELLED: 0.48}  # of the crops
+COMPONENTS = 128  # of the teacher's features, that the student learns
+ZOOM, PASTED, SHRINK, COLOUR = 1.7, 0.35, (0.3, 0.85), 0.25
+SAVE_SECONDS = 60
+
+
+class Crops:
+    """Zoomed in for near things. For far ones, the things of one photo are shrunk and pasted into another."""
+
+    def __init__(self, photos: Photos, targets: Tensor, features: Tensor, classes: ClassTable) -> None:
+        self.layers = torch.from_numpy(photos.pixels), targets, features[..., :COMPONENTS]
+        self.things = [classes.names.index(name) for name in THINGS]
+        self.shares = np.stack([each[::2, ::2].float().mean((0, 1)).numpy() / 255 for each in targets])
+        # Photos of rare classes come more often, and those of vehicles and animals most.
+        is_there = self.shares > 0.004
+        repeats = (is_there * np.sqrt(0.12 / is_there.mean(0).clip(1e-3)).clip(1, 4)).max(1)
+        repeats *= 1 + 1.5 * (self.shares[:, self.things[1:]].max(1) > 0.06)
+        repeats *= 1 + 1.5 * ((self.shares[:, self.things[0]] > 0.05) & (photos.kinds == UNLABELLED))
+        self.chances = (
+            repeats * np.array([SHARES[kind] / repeats[photos.kinds == kind].sum() for kind in SHARES])[photos.kinds]
+        )
+        sizes = self.shares[:, self.things]
+        self.paste_chances = (sizes * ((sizes > 0.04) & (sizes < 0.6)) / np.sqrt(sizes.sum(0))).sum(1) ** 0.5
+        self.paste_chances /= self.paste_chances.sum()
+
+    def _views(self, images: np.ndarray, extents: np.ndarray, centres: np.ndarray, mode: str) -> list[Tensor]:
+        """Pixels, targets and features. An extent of 1 is the whole photo, and a negative one mirrors it."""
+        matrices = torch.from_numpy(np.concatenate([extents[:, None] * np.eye(2), centres[..., None]], 2)).float()
+        return [
+            functional.grid_sample(
+                layer[images].permute(0, 3, 1, 2).float(),
+                functional.affine_grid(matrices, [len(images), 1, SIDE // stride, SIDE // stride], False),
+                padding_mode=mode,
+                align_corners=False,
+            )
+            for layer, stride in zip(self.layers, (1, 8, 16), strict=True)
+        ]
+
+    def draw(self, step: int) -> tuple[Tensor, Tensor, Tensor]:
+        random = np.random.default_rng(step)
+
+        def mirrored(extents: np.ndarray) -> np.ndarray:
+            return extents * np.c_[random.choice([-1, 1], len(extents)), np.ones(len(extents))]
+
+        extents = (ZOOM ** -(random.random((BATCH, 1)) ** 2) * random.uniform(0.87, 1.05, (BATCH, 2))).clip(max=1)
+        centres = random.uniform(-1, 1, (BATCH, 2)) * (1 - extents)
+        views = self._views(
+            random.choice(len(self.chances), BATCH, p=self.chances), mirrored(extents), centres, "border"
+        )
+
+        count = round(PASTED * BATCH)
+        extents = mirrored(1 / random.uniform(*SHRINK, (count, 1)).repeat(2, 1))
+        centres = np.c_[random.uniform(-1, 1, count), random.uniform(-1.3, 0.3, count).clip(-1)] * (abs(extents) - 1)
+        pasted = self._views(random.choice(len(self.chances), count, p=self.paste_chances), extents, centres, "zeros")
+        # Some come with their surroundings, or a pasted outline would give a thing away.
+        is_boxed = torch.from_numpy(random.random((count, 1, 1, 1)) < 0.4)
+        cover = torch.where(is_boxed, pasted[1].sum(1, True) - 100, pasted[1][:, self.things].sum(1, True)) / 255
+        for view, top in zip(views, pasted, strict=True):
+            view[:count].lerp_(top, (8 * resize(cover, view.shape[2:]) - 3.5).clamp(0, 1))
+
+        pixels, targets, features = views
+        contrast, saturation, brightness = torch.from_numpy(
+            random.uniform(-COLOUR, COLOUR, (3, BATCH, 1, 1, 1))
+        ).float()
+        tint = torch.from_numpy(random.uniform(-COLOUR, COLOUR, (BATCH, 3, 1, 1))).float() / 4
+        pixels = pixels.mean(1, True).lerp(pixels, saturation.exp()).sub_(128).mul_((contrast + tint).exp())
+        pixels = pixels.add_(128 + 100 * brightness).clamp_(0, 255).contiguous(memory_format=torch.channels_last)
+        return pixels, targets / targets.sum(1, True), features
+
+
+def _first_state(start: Path, classes: ClassTable, digests: np.ndarray) -> State:
+    old, old_card = load_model(start)
+    card = replace(old_card, classes=classes, log_prior=(0.0,) * len(classes), ranges={}, edges=True)
+    network = build_network(card)
+    transfer(old, old_card, network, card)
+    return State(network, card, np.union1d(read_trained_on(start), digests))
+
+
+def learn(start: Path, checkpoint: Path, crops: Crops, classes: ClassTable, digests: np.ndarray) -> State:
+    torch.manual_seed(0)
+    device = choose_device("auto")
+    state = load_checkpoint(checkpoint) if checkpoint.exists() else _first_state(start, classes, digests)
+    student = lay_out(Student(state.network.train(), COMPONENTS).to(device), device.type)
+    bfloat16, at = has_fast_bfloat16(device), state.at
+    rates = {"copied": RATE, "fresh": RATE, "head": 2 * RATE}
+    optimiser = Optimiser(
+        student.parameters_by_name(), OptimiserConfig("muon", rates, (), 0.3, 0.9, 0.05, 0.01), bfloat16
+    )
+    if at.step:
+        student.projector.load_state_dict(state.extra("projector"))
+        optimiser.load_state_dict(state.extra("optimiser"))
+    shares = crops.chances @ crops.shares * SIDE**2 * len(digests)
+    weights = class_weights(shares, LOSS)
+    state.card = replace(state.card, log_prior=log_prior(shares, weights))
+    loss, scale, saved, losses = (
+        Loss(weights, LOSS).to(device),
+        crops.layers[2][::20].float().std(),
+        time.monotonic(),
+        [],
+    )
+    while at.step < STEPS:
+        optimiser.set_factor(rate_factor(SCHEDULE, at.step / STEPS, 0))
+        pixels, targets, features = (each.to(device) for each in crops.draw(at.step))
+        with autocast(device, bfloat16):
+            logits, projected = student(pixels, None)
+        parts = (
+            loss(logits, targets.max(1).indices.byte(), targets),
+            nn.functional.mse_loss(projected, features / scale),
+        )
+        (parts[0] + LOSS.features * parts[1]).backward()
+        optimiser.step()
+        at.step += 1
+        losses.append(torch.stack(parts).detach())
+        if time.monotonic() - saved > SAVE_SECONDS or at.step == STEPS:
+            state.extras = {f"optimiser.{name}": tensor for name, tensor in optimiser.state_dict().items()}
+            state.extras |= student.projector.state_dict(prefix="projector.")
+            save_checkpoint(checkpoint, state)
+            print(
+                f"Step {at.step:,} of {STEPS:,}: losses {torch.stack(losses).mean(0).cpu().numpy().round(3)}",
+                flush=True,
+            )
+            saved, losses = time.monotonic(), []
+    return state
