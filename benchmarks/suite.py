@@ -1,11 +1,11 @@
 """Five datasets of the kinds that users bring, for crrn with no option but the preset, and for its peers.
 
     python -m benchmarks.suite FOLDER
-    python -m benchmarks.suite FOLDER --seconds 180 --peers pretrained-unet small-unet yolo
+    python -m benchmarks.suite FOLDER --presets fast --seconds 180 --peers pretrained-unet small-unet yolo
 
 FOLDER holds each set under its name: drive, deepcrack, dubai, facades and kvasir. docs/results.md says where they are.
 Peers get crrn's planned resolution, crops, augmentation and loss, and twice its time, counting training steps only.
-Each one's optimiser and rate are chosen on a validation slice.
+Like crrn, each peer has one optimiser and rate for all sets. They are chosen on validation slices of two of them.
 Results are kept, so the command goes on where it stopped.
 """
 
@@ -16,6 +16,7 @@ import statistics
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,12 +30,29 @@ from crrn_cli.artifacts.export import export_onnx
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.evaluation.evaluate import model_predictor, score
 from crrn_cli.inference.torch_runtime import TorchRuntime
+from crrn_cli.training.plan import SMALL_BATCH
 from crrn_cli.utils.devices import choose_device, keep_freed_memory
+from crrn_cli.utils.files import write_json
 
 HOME = WORK / "suite"
 MEASURES = {"drive": "Dice", "deepcrack": "mIoU", "dubai": "mIoU", "facades": "mIoU", "kvasir": "IoU by image"}
 PEER_TRIALS = (("adamw", 3e-4), ("adamw", 2e-3), ("muon", 4e-3), ("muon", 0.015))
-TRIAL_SHARE, TRIAL_HOLDOUT = 0.25, 0.2
+TRIAL_SETS, TRIAL_HOLDOUT = ("drive", "facades"), 0.15
+TRIAL_STEPS = {"pretrained-unet": 50, "small-unet": 60, "yolo": 200}  # about a minute of one core without bfloat16
+RESULTS = HOME / "results.json"
+
+
+def kept(title: str, job: Callable[[], Any]) -> Any:
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    if title not in results:
+        results[title] = job()
+        write_json(RESULTS, results)
+    return results[title]
+
+
+def prepared(folder: Path, name: str) -> Path:
+    recipe, data = Path(__file__).parent / "recipes" / f"{name}.toml", HOME / f"{name}.h5"
+    return data if data.exists() else crrn_cli.prepare(recipe, origin=folder / name, out=data)
 
 
 def measure(name: str, dataset: Dataset, split: str, labeler: Labeler) -> float:
@@ -61,24 +79,32 @@ def run_crrn(name: str, data: Path, options: list[str]) -> dict:
     return result(name, Dataset(data), run) | {"seconds": ran.seconds}
 
 
-def run_peer(name: str, data: Path, peer: str, seconds: float) -> dict:
-    dataset, device = Dataset(data), choose_device("auto")
+def train_peer(dataset: Dataset, peer: str, setting: tuple[str, float], holdout: float, **budget) -> torch.nn.Module:
+    torch.manual_seed(0)
+    dataset.resplit(0, holdout)
+    device = choose_device("auto")
+    plan = plan_for(dataset, device, optimiser=setting[0], learning_rate=setting[1], batch_size=SMALL_BATCH, **budget)
+    network = build_peer(peer, len(dataset.classes), plan.network.stride)
+    fit(network, dataset, device, plan)
+    return network
 
-    def trained(trial: tuple[str, float], holdout: float, budget: float) -> torch.nn.Module:
-        torch.manual_seed(0)
-        dataset.resplit(0, holdout)
-        plan = plan_for(dataset, device, seconds=budget, optimiser=trial[0], learning_rate=trial[1])
-        network = build_peer(peer, len(dataset.classes), plan.network.stride)
-        fit(network, dataset, device, plan)
-        return network
 
-    def tried(trial: tuple[str, float]) -> float:
-        network = trained(trial, TRIAL_HOLDOUT, TRIAL_SHARE * seconds)
+def tune_peer(folder: Path, peer: str) -> tuple[str, float]:
+    def trial(name: str, setting: tuple[str, float]) -> float:
+        dataset = Dataset(prepared(folder, name))
+        network = train_peer(dataset, peer, setting, TRIAL_HOLDOUT, steps=TRIAL_STEPS[peer])
         return measure(name, dataset, "val", Labeler(TorchRuntime(network, card_for(dataset))))
 
-    best, file = max(PEER_TRIALS, key=tried), HOME / f"{name}-{peer}.onnx"
-    file.write_bytes(export_onnx(trained(best, 0, seconds), card_for(dataset)))
-    return result(name, dataset, file) | {"seconds": seconds, "setting": best}
+    def total(setting: tuple[str, float]) -> float:
+        return sum(kept(f"{name}: {peer} tries {setting}", partial(trial, name, setting)) for name in TRIAL_SETS)
+
+    return max(PEER_TRIALS, key=total)
+
+
+def run_peer(name: str, data: Path, peer: str, setting: tuple[str, float], seconds: float) -> dict:
+    dataset, file = Dataset(data), HOME / f"{name}-{peer}.onnx"
+    file.write_bytes(export_onnx(train_peer(dataset, peer, setting, 0, seconds=seconds), card_for(dataset)))
+    return result(name, dataset, file) | {"seconds": seconds}
 
 
 def main() -> None:
@@ -93,24 +119,20 @@ def main() -> None:
     if arguments.peers and not arguments.seconds:
         parser.error("--peers needs --seconds")
     keep_freed_memory()
-    kept = HOME / "results.json"
-    results = json.loads(kept.read_text()) if kept.exists() else {}
+    settings = {peer: tune_peer(arguments.folder, peer) for peer in arguments.peers}
     budget = ["--time", f"{arguments.seconds:g}s"] if arguments.seconds else []
     print("| Set | Model | Test score | Training, s | A megapixel, ms |\n|---|---|---|---|---|")
     for name in arguments.sets:
-        recipe = Path(__file__).parent / "recipes" / f"{name}.toml"
-        data = crrn_cli.prepare(recipe, origin=arguments.folder / name, out=HOME / f"{name}.h5")
+        data = prepared(arguments.folder, name)
         jobs: dict[str, Callable[[], dict]] = {}
         for preset in arguments.presets:
             options = ["--preset", preset, *budget, *arguments.options.split()]
             jobs[" ".join(options)] = partial(run_crrn, name, data, options)
-        for peer in arguments.peers:
-            jobs[f"{SUITE_PEERS[peer]}, {2 * arguments.seconds:g} s"] = partial(
-                run_peer, name, data, peer, 2 * arguments.seconds
-            )
+        for peer, setting in settings.items():
+            title = f"{SUITE_PEERS[peer]}, {setting[0]} at {setting[1]}, {2 * arguments.seconds:g} s"
+            jobs[title] = partial(run_peer, name, data, peer, setting, 2 * arguments.seconds)
         for title, job in jobs.items():
-            row = results[f"{name}: {title}"] = results.get(f"{name}: {title}") or job()
-            kept.write_text(json.dumps(results, indent=1))
+            row = kept(f"{name}: {title}", job)
             cells = f"{MEASURES[name]} {row['score']:.1f} | {row['seconds']:.0f} | {row['ms']:.0f}"
             print(f"| {name} | {title} | {cells} |", flush=True)
 

@@ -51,10 +51,10 @@ def training_parts(network: torch.nn.Module, dataset: Dataset, device: torch.dev
 
 
 def fit(network: torch.nn.Module, dataset: Dataset, device: torch.device, plan: Plan) -> int:
-    """Train any network by a plan with a budget in seconds, and return the number of steps."""
+    """Train any network by a plan, and return the number of steps."""
     sampler, step = training_parts(network, dataset, device, plan)
     began, count = time.monotonic(), 0
-    while (progress := (time.monotonic() - began) / plan.budget) < 1:
+    while (progress := (count if plan.unit == "steps" else time.monotonic() - began) / plan.budget) < 1:
         step.optimiser.set_factor(rate_factor(plan.schedule, progress, count / plan.epoch_steps))
         step(*sampler.next(count, progress))
         count += 1

@@ -16,7 +16,8 @@ def detect(photos: np.ndarray) -> np.ndarray:
     from transformers import DetrForObjectDetection
 
     device = choose_device("auto")
-    model = DetrForObjectDetection.from_pretrained(MODEL).eval().to(device, memory_format=torch.channels_last)
+    model = DetrForObjectDetection.from_pretrained(MODEL, use_kernels=False)  # no code from the hub
+    model = model.eval().to(device, memory_format=torch.channels_last)
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=device)[..., None, None]
     rows = []
     for batch in torch.from_numpy(photos).split(BATCH):

@@ -119,12 +119,8 @@ def learn(start: Path, checkpoint: Path, crops: Crops, classes: ClassTable, dige
     shares = crops.chances @ crops.shares * SIDE**2 * len(digests)
     weights = class_weights(shares, LOSS)
     state.card = replace(state.card, log_prior=log_prior(shares, weights))
-    loss, scale, saved, losses = (
-        Loss(weights, LOSS).to(device),
-        crops.layers[2][::20].float().std(),
-        time.monotonic(),
-        [],
-    )
+    loss, scale = Loss(weights, LOSS).to(device), crops.layers[2][::20].float().std()
+    saved, losses = time.monotonic(), []
     while at.step < STEPS:
         optimiser.set_factor(rate_factor(SCHEDULE, at.step / STEPS, 0))
         pixels, targets, features = (each.to(device) for each in crops.draw(at.step))

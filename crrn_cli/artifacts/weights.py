@@ -86,10 +86,7 @@ def transfer(source: Network, source_card: Card, target: Network, target_card: C
             for row, match in zip(rows, matches, strict=True):
                 if match != VOID and is_same_head:
                     known = old_rows[match]  # a class has one row for each subpixel
-                    Tensor.copy_(
-                        *shared_parts(
-                            row, known if len(row) == len(known) else known.mean(0).expand(len(row), *known.shape[1:])
-                        )
-                    )
+                    known = known if len(row) == len(known) else known.mean(0).expand(len(row), *known.shape[1:])
+                    Tensor.copy_(*shared_parts(row, known))
         elif is_same_backbone or not name.startswith("backbone."):
             Tensor.copy_(*shared_parts(new[name], old[name]))

@@ -47,9 +47,7 @@ class Layout:
     images: str
     masks: str
     pairs: dict[str, list[str]]  # each photo's masks
-    oddness: tuple[
-        int, int
-    ]  # for the photos and the masks: the number of words in the patterns that crrn does not know
+    oddness: tuple[int, int]  # the number of words that crrn does not know, in each of the two patterns
     has_labels: bool  # its masks look like labels, and not only their names do
     general: tuple[Pattern, Pattern]  # with a wildcard for every folder that the two have in common
 

@@ -48,9 +48,7 @@ def need_for_originals(labeler: Labeler, dataset: Dataset, indices: np.ndarray) 
         return None
     if labeler.scales != [1]:
         return "With --scales the model sees photos at sizes that are not stored"
-    is_stored = [labeler.sizing.working_size(tuple(size)) for size in sizes.tolist()] == list(
-        map(tuple, stored.tolist())
-    )
+    is_stored = np.array_equal([labeler.sizing.working_size(tuple(size)) for size in sizes.tolist()], stored)
     return None if is_stored else "The model works at another size than the dataset is stored at"
 
 

@@ -35,14 +35,14 @@ class PooledEmbedding(nn.Module):
         super().__init__()
         self.channels = 64 * (BLOCK // PATCH) ** 2
         self.stages = nn.Sequential(
-            *(
-                nn.ZeroPad2d((3, 4, 3, 4)),
-                nn.Conv2d(3, 32, 8, bias=False),
-                nn.BatchNorm2d(32),
-                nn.MaxPool2d(2),
-                nn.ReLU(),
-            ),
-            *(ConvNorm(32, 64, 5), nn.MaxPool2d(2), nn.ReLU()),
+            nn.ZeroPad2d((3, 4, 3, 4)),
+            nn.Conv2d(3, 32, 8, bias=False),
+            nn.BatchNorm2d(32),
+            nn.MaxPool2d(2),
+            nn.ReLU(),
+            ConvNorm(32, 64, 5),
+            nn.MaxPool2d(2),
+            nn.ReLU(),
         )
 
     def forward(self, image: Tensor, grid: tuple[int, int], features: Tensor | None) -> list[Tensor]:

@@ -91,10 +91,8 @@ def migrate(path: Path, settings: dict[str, Any], facts: Facts, bfloat16: bool) 
     rates = dict.fromkeys(rates, rate) if kind == "sgd" else rates
     optimiser = OptimiserConfig(kind, rates, (), 0.3 if kind == "muon" else 1, 0.9, 0.1, 0.01)
     resolutions = ((0.0, 1.0),) if is_warm or is_live or config.backbone else ((0.0, 0.5), (0.3, 0.67), (0.6, 1.0))
-    crop, cutmix_epoch = (
-        2048 if finetune or is_live else 256,
-        0 if not finetune and (is_live or config.backbone) else 150,
-    )
+    crop = 2048 if finetune or is_live else 256
+    cutmix_epoch = 0 if not finetune and (is_live or config.backbone) else 150
     augmentation = Augmentation(crop, resolutions, True, 0.4, 0.4, 0.4, 50, 0.5, cutmix_epoch, 0.15, False, 0)
     if state.at.version == 1:
         _name_extras(state, optimiser)

@@ -115,9 +115,8 @@ def _familiarity(dataset: Dataset, sample: list[int], start: Path) -> float:
         windows = dataset.sizing.windows(image.shape[:2])
         view = image[windows[len(windows) // 2]]
         predicted = labeler.label(np.ascontiguousarray(view[..., :3]))
-        joint += np.bincount((view[..., 3].astype(np.intp) << 8 | predicted).ravel(), minlength=joint.size).reshape(
-            256, 256
-        )
+        pairs = view[..., 3].astype(np.intp) << 8 | predicted
+        joint += np.bincount(pairs.ravel(), minlength=joint.size).reshape(joint.shape)
 
     def entropy(counts: np.ndarray) -> float:
         shares = counts[counts > 0] / counts.sum()

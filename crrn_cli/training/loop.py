@@ -161,10 +161,8 @@ class Step:
         """The loss, still on the device."""
         if self.graphed:
             if (shapes := [values.shape for values in crops.values()]) != self._shapes:
-                self._shapes, self._graph = (
-                    shapes,
-                    CudaGraph(partial(self.run, tensors), torch.cuda.Stream(self.device)),
-                )
+                self._shapes = shapes
+                self._graph = CudaGraph(partial(self.run, tensors), torch.cuda.Stream(self.device))
             return self._graph(crops).clone()
         if self.device.type == "cuda":
             return self.run(tensors, {k: v.pin_memory().to(self.device, non_blocking=True) for k, v in crops.items()})

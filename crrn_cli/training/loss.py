@@ -63,7 +63,5 @@ class Loss(nn.Module):
 
         labelled, shared = by_class(is_labelled), by_class(picked * is_labelled)
         predicted = is_labelled.sum(3).flatten() @ probabilities.flatten(0, 2)
-        present = labelled > 0
-        return ((1 - 2 * shared / (labelled + predicted + targets.shape[3])) * present).sum() / present.sum().clamp(
-            min=1
-        )
+        present, dice = labelled > 0, 2 * shared / (labelled + predicted + targets.shape[3])
+        return ((1 - dice) * present).sum() / present.sum().clamp(min=1)

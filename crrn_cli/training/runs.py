@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from crrn_cli.utils.distributed import Group
 
 PATHS = ("data", "init", "teacher", "unlabelled", "backbone_file")
+OPTION_NAMES = {"data": "dataset", "seconds": "--time", "learning_rate": "--lr"}  # where they differ from the key
 
 
 def _input(key: str, value: str) -> dict[str, str]:
@@ -71,9 +72,7 @@ def resumed_settings(run: Run, given: dict[str, Any]) -> dict[str, Any]:
         else:
             agrees = value in (settings.get(key), planned.get(key))
         if not agrees:
-            name = {"data": "dataset", "seconds": "--time", "learning_rate": "--lr"}.get(
-                key, f"--{key.replace('_', '-')}"
-            )
+            name = OPTION_NAMES.get(key, f"--{key.replace('_', '-')}")
             raise CrrnError(
                 f"{run.folder}: began with another {name} than {value}, and a resumed run cannot change. "
                 "Leave it out, or start a new run."
