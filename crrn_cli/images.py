@@ -121,7 +121,7 @@ def _tiff_layouts(source: ImageFile, file: IO[bytes]) -> list["Layout"]:
         raise _too_large(source) from None
 
 
-def _open_with_pillow(file: IO[bytes]) -> Image.Image:
+def _open_with_pillow(source: ImageFile, file: IO[bytes]) -> Image.Image:
     """As `Image.open`, but without its limit on pixels, which is a global and so belongs to the host program."""
     file.seek(0)
     beginning = file.read(32)
@@ -132,8 +132,17 @@ def _open_with_pillow(file: IO[bytes]) -> Image.Image:
         factory, accepts = Image.OPEN[name]
         if accepts and accepts(beginning):
             file.seek(0)
-            with suppress(SyntaxError):  # Pillow's word for another format
+            try:
                 return factory(file, "")
+            except SyntaxError:  # Pillow's word for another format
+                continue
+            except Image.DecompressionBombError:  # some decoders check the limit themselves
+                if (Image.MAX_IMAGE_PIXELS or 0) >= MAX_PIXELS:
+                    raise _too_large(source) from None
+                raise CrrnError(
+                    f"{source}: has more pixels than Pillow allows in this program. "
+                    f"Set PIL.Image.MAX_IMAGE_PIXELS = {MAX_PIXELS:_} first."
+                ) from None
     raise ValueError("empty, damaged or in an unknown format")
 
 
@@ -147,7 +156,7 @@ def open_image(source: ImageFile) -> Iterator["Image.Image | tuple[Layout, Calla
             file.seek(0)
             yield layouts[0], lambda: read_content(file, layouts[0])
             return
-        with _open_with_pillow(file) as image:
+        with _open_with_pillow(source, file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise _too_large(source)
             yield image

@@ -63,7 +63,7 @@ def about(
     """Give every pixel of a photo a class. Try: crrn label photo.jpg"""
     from PIL import Image
 
-    Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # a few of Pillow's decoders check it themselves
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # some of Pillow's decoders check it themselves
 
 
 def main() -> None:

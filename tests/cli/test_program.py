@@ -10,9 +10,11 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
+import PIL.Image
 import pytest
+from packaging.version import Version
 
-from crrn_cli import __version__
+from crrn_cli import CrrnError, Labeler, __version__
 from tests.support import mask_folder, save, scene, start, write
 
 
@@ -32,11 +34,20 @@ def test_help_shows_flags_bare(crrn, command):
 def test_the_library_leaves_pillows_limit_to_its_host_and_is_not_held_by_it():
     program = (
         "from PIL import Image; Image.MAX_IMAGE_PIXELS = 300_000; from crrn_cli import Labeler;"
-        "print(*Labeler().label('a.jpg').shape, Image.MAX_IMAGE_PIXELS)"
+        "print(*Labeler().label('a.png').shape, Image.MAX_IMAGE_PIXELS)"
     )
-    save("a.jpg", scene(0, (900, 800))[0])
+    save("a.png", scene(0, (900, 800))[0])
     shown = subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "-c", program], capture_output=True)
     assert shown.stdout.split() == [b"900", b"800", b"300000"], shown.stderr
+
+
+@pytest.mark.skipif(Version(PIL.__version__) < Version("13.1"), reason="its JPEG decoder has no limit of its own")
+def test_a_decoder_that_holds_to_the_hosts_limit_says_how_to_raise_it(crrn, monkeypatch):
+    save("a.jpg", scene(0, (900, 800))[0])
+    monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", 300_000)
+    with pytest.raises(CrrnError, match="MAX_IMAGE_PIXELS = 500_000_000"):
+        Labeler().label("a.jpg")
+    crrn("label", "a.jpg")
 
 
 def test_version_and_completion(crrn):

@@ -16,6 +16,7 @@ from crrn_cli.artifacts.run import Run, new_folder
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.training import cache, loop, plan
 from crrn_cli.utils import devices
+from crrn_cli.utils.signals import heeded_signals
 from tests.support import mask_folder, save, scene, start, write
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
@@ -30,6 +31,8 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals 
     ],
 )
 def test_a_stopped_run_resumes_to_the_same_weights(crrn, dataset, at_step, number, options):
+    if number not in heeded_signals():
+        pytest.skip("the tests run under nohup")
     crrn("train", dataset, "--steps", 12, *options, "--out", "unbroken")
     at_step(5, lambda _: signal.raise_signal(number))
     assert (
