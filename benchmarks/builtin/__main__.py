@@ -18,19 +18,24 @@ from benchmarks.builtin import student, teacher
 from benchmarks.builtin.detector import detect
 from benchmarks.builtin.features import patch_features, principal_components
 from benchmarks.builtin.measures import coco_photos, coco_recalls, sky_boundary_iou
-from benchmarks.builtin.photos import SCENE, UNLABELLED, Photos, read_photos
+from benchmarks.builtin.photos import SCENE, SIDE, UNLABELLED, Photos, read_photos
 from benchmarks.builtin.steps import HOME, kept, kept_in_parts
 from benchmarks.measure import figures, train_or_resume
 from crrn_cli.artifacts.export import export_onnx
 from crrn_cli.artifacts.int8 import calibrate
 from crrn_cli.artifacts.locate import BUILTIN
-from crrn_cli.artifacts.weights import save_model, with_digest
+from crrn_cli.artifacts.weights import build_network, save_model, with_digest
 from crrn_cli.classes import ClassTable
 from crrn_cli.data.dataset import Dataset
+from crrn_cli.images import resize_photo
+from crrn_cli.sizing import Sizing
 from crrn_cli.training.presets import PRESETS
 from crrn_cli.utils.devices import keep_freed_memory
 from crrn_cli.utils.files import write_bytes
 
+WORKING_SIDE = 320  # the student's crops were zoomed in, so it does best on a larger picture than theirs
+# In doubt, the student calls a thing `other`. These are added to its logits, and were chosen on COCO's train2017.
+BIASES = dict.fromkeys(teacher.THINGS, 1) | {"person": 0.5}
 STREET_MODEL = "b7d858a:crrn_cli/artifacts/builtin/model.safetensors"
 STREET_RUNS = {
     "teacher": "--preset accurate --finetune --batch-size 16",
@@ -74,10 +79,14 @@ def rebuild(folder: Path, siftflow: Path, anew: bool) -> None:
     start, checkpoint = street_model(siftflow, anew), HOME / "checkpoint.safetensors"
     state = student.learn(start, checkpoint, lessons(photos, classes), classes, photos.digests)
     training = state.card.training | {"init": "a model", "steps": state.at.step, "data_digest": scenes.digest}
-    card = replace(state.card, training=training, ranges=calibrate(state.network, photos.pixels[::50]))
-    card = with_digest(card, state.network)
-    save_model(BUILTIN, state.network, card, state.trained_on)
-    write_bytes(BUILTIN.with_suffix(".onnx"), export_onnx(state.network, card))
+    card = replace(state.card, training=training, sizing=Sizing(WORKING_SIDE, WORKING_SIDE, scale=WORKING_SIDE / SIDE))
+    network = build_network(card)
+    network.load_state_dict(state.network.state_dict())
+    network.readout.head.bias.data += torch.tensor([BIASES.get(name, 0) for name in classes.names])
+    views = (resize_photo(rgb, card.sizing.size) for rgb in photos.pixels[::50])
+    card = with_digest(replace(card, ranges=calibrate(network, views)), network)
+    save_model(BUILTIN, network, card, state.trained_on)
+    write_bytes(BUILTIN.with_suffix(".onnx"), export_onnx(network, card))
 
 
 def main() -> None:

@@ -13,7 +13,8 @@ from benchmarks.builtin.photos import PERSON, SCENE, SIDE, UNLABELLED, Photos
 from benchmarks.builtin.teacher import THINGS
 from crrn_cli.artifacts.card import read_trained_on
 from crrn_cli.artifacts.weights import build_network, load_model, transfer
-from crrn_cli.classes import ClassTable
+from crrn_cli.classes import VOID, ClassTable
+from crrn_cli.images import count_ids
 from crrn_cli.model.layers import resize
 from crrn_cli.training.checkpoint import State, load_checkpoint, save_checkpoint
 from crrn_cli.training.distillation import Student
@@ -22,8 +23,11 @@ from crrn_cli.training.optimiser import Optimiser, rate_factor
 from crrn_cli.training.plan import LossConfig, OptimiserConfig, Schedule
 from crrn_cli.utils.devices import autocast, choose_device, has_fast_bfloat16, lay_out
 
-STEPS, BATCH, RATE = 6000, 16, 0.005
+BATCH, RATE = 16, 0.005
+# The teacher's patches blur small things away, so the last steps also learn SIFT Flow's own labels, at this rate.
+TAUGHT_STEPS, STEPS, LAST_RATE = 6000, 7600, 0.003
 LOSS = LossConfig(class_balance=0.45, largest_weight=10, dice=1, soft_targets=0.6, features=2)
+SCENE_LOSS = LossConfig(class_balance=0.6, largest_weight=10, dice=1, soft_targets=0, features=0)
 SCHEDULE = Schedule(warm_up=0.02, cool_down=0.8, decay=1, decay_epoch=0)
 SHARES = {SCENE: 0.42, PERSON: 0.1, UNLABELLED: 0.48}  # of the crops
 COMPONENTS = 128  # of the teacher's features, that the student learns
@@ -36,6 +40,7 @@ class Crops:
 
     def __init__(self, photos: Photos, targets: Tensor, features: Tensor, classes: ClassTable) -> None:
         self.layers = torch.from_numpy(photos.pixels), targets, features[..., :COMPONENTS]
+        self.labels = torch.from_numpy(np.where((photos.kinds == SCENE)[:, None, None], photos.labels, VOID))
         self.things = [classes.names.index(name) for name in THINGS]
         self.shares = np.stack([each[::2, ::2].float().mean((0, 1)).numpy() / 255 for each in targets])
         # Photos of rare classes come more often, and those of vehicles and animals most.
@@ -51,19 +56,16 @@ class Crops:
         self.paste_chances /= self.paste_chances.sum()
 
     def _views(self, images: np.ndarray, extents: np.ndarray, centres: np.ndarray, mode: str) -> list[Tensor]:
-        """Pixels, targets and features. An extent of 1 is the whole photo, and a negative one mirrors it."""
+        """Pixels, targets, features and labels. An extent of 1 is the whole photo, and a negative one mirrors it."""
         matrices = torch.from_numpy(np.concatenate([extents[:, None] * np.eye(2), centres[..., None]], 2)).float()
-        return [
-            functional.grid_sample(
-                layer[images].permute(0, 3, 1, 2).float(),
-                functional.affine_grid(matrices, [len(images), 1, SIDE // stride, SIDE // stride], False),
-                padding_mode=mode,
-                align_corners=False,
-            )
-            for layer, stride in zip(self.layers, (1, 8, 16), strict=True)
-        ]
 
-    def draw(self, step: int) -> tuple[Tensor, Tensor, Tensor]:
+        def view(layer: Tensor, stride: int, sampling: str = "bilinear") -> Tensor:
+            grid = functional.affine_grid(matrices, [len(images), 1, SIDE // stride, SIDE // stride], False)
+            return functional.grid_sample(layer[images].permute(0, 3, 1, 2).float(), grid, sampling, mode, False)
+
+        return [*map(view, self.layers, (1, 8, 16)), view(self.labels[..., None], 4, "nearest")]
+
+    def draw(self, step: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         random = np.random.default_rng(step)
 
         def mirrored(extents: np.ndarray) -> np.ndarray:
@@ -82,17 +84,18 @@ class Crops:
         # Some come with their surroundings, or a pasted outline would give a thing away.
         is_boxed = torch.from_numpy(random.random((count, 1, 1, 1)) < 0.4)
         cover = torch.where(is_boxed, pasted[1].sum(1, True) - 100, pasted[1][:, self.things].sum(1, True)) / 255
-        for view, top in zip(views, pasted, strict=True):
+        pixels, targets, features, labels = views
+        for view, top in zip(views[:3], pasted, strict=False):
             view[:count].lerp_(top, (8 * resize(cover, view.shape[2:]) - 3.5).clamp(0, 1))
+        labels[:count].masked_fill_(resize(cover, labels.shape[2:]) > 0.4, VOID)
 
-        pixels, targets, features = views
         contrast, saturation, brightness = torch.from_numpy(
             random.uniform(-COLOUR, COLOUR, (3, BATCH, 1, 1, 1))
         ).float()
         tint = torch.from_numpy(random.uniform(-COLOUR, COLOUR, (BATCH, 3, 1, 1))).float() / 4
         pixels = pixels.mean(1, True).lerp(pixels, saturation.exp()).sub_(128).mul_((contrast + tint).exp())
         pixels = pixels.add_(128 + 100 * brightness).clamp_(0, 255).contiguous(memory_format=torch.channels_last)
-        return pixels, targets / targets.sum(1, True), features
+        return pixels, targets / targets.sum(1, True), features, labels[:, 0].byte()
 
 
 def _first_state(start: Path, classes: ClassTable, digests: np.ndarray) -> State:
@@ -120,17 +123,22 @@ def learn(start: Path, checkpoint: Path, crops: Crops, classes: ClassTable, dige
     weights = class_weights(shares, LOSS)
     state.card = replace(state.card, log_prior=log_prior(shares, weights))
     loss, scale = Loss(weights, LOSS).to(device), crops.layers[2][::20].float().std()
+    scene_pixels = crops.chances @ np.stack([count_ids(each)[: len(classes)] for each in crops.labels.numpy()])
+    scene_loss = Loss(class_weights(scene_pixels * len(digests), SCENE_LOSS), SCENE_LOSS).to(device)
     saved, losses = time.monotonic(), []
     while at.step < STEPS:
-        optimiser.set_factor(rate_factor(SCHEDULE, at.step / STEPS, 0))
-        pixels, targets, features = (each.to(device) for each in crops.draw(at.step))
+        is_last = at.step >= TAUGHT_STEPS
+        progress = (at.step - TAUGHT_STEPS) / (STEPS - TAUGHT_STEPS) if is_last else at.step / TAUGHT_STEPS
+        optimiser.set_factor(rate_factor(SCHEDULE, progress, 0) * (LAST_RATE / RATE if is_last else 1))
+        pixels, targets, features, labels = (each.to(device) for each in crops.draw(at.step))
         with autocast(device, bfloat16):
             logits, projected = student(pixels, None)
         parts = (
             loss(logits, targets.max(1).indices.byte(), targets),
             nn.functional.mse_loss(projected, features / scale),
+            scene_loss(logits, labels),
         )
-        (parts[0] + LOSS.features * parts[1]).backward()
+        (parts[0] + LOSS.features * parts[1] + is_last * parts[2]).backward()
         optimiser.step()
         at.step += 1
         losses.append(torch.stack(parts).detach())

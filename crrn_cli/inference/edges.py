@@ -14,7 +14,7 @@ from crrn_cli.images import Size, resize_photo
 from crrn_cli.inference.upsample import winners_of
 from crrn_cli.sizing import Sizing
 
-ENLARGEMENT = 2  # of the working size's area, from which a photo shows edges that the network did not see
+ENLARGEMENT = 1.5  # of the working size's area, from which a photo shows edges that the network did not see
 FINE, WINDOW = 3, 9  # points along a cell of the logits, and along the square that a fit sees
 MOST_POINTS = 2**17
 RIDGE = 0.01  # the variance of light that counts as noise
