@@ -34,8 +34,8 @@ from crrn_cli.utils.devices import keep_freed_memory
 from crrn_cli.utils.files import write_bytes
 
 WORKING_SIDE = 320  # the student's crops were zoomed in, so it does best on a larger picture than theirs
-# In doubt, the student calls a thing `other`. These are added to its logits, and were chosen on COCO's train2017.
-BIASES = dict.fromkeys(teacher.THINGS, 1) | {"person": 0.5}
+# On COCO's train2017, this finds more of people at nearly the same IoU. For vehicles and animals it lowers the IoU.
+PERSON_BIAS = 0.5
 STREET_MODEL = "b7d858a:crrn_cli/artifacts/builtin/model.safetensors"
 STREET_RUNS = {
     "teacher": "--preset accurate --finetune --batch-size 16",
@@ -82,7 +82,7 @@ def rebuild(folder: Path, siftflow: Path, anew: bool) -> None:
     card = replace(state.card, training=training, sizing=Sizing(WORKING_SIDE, WORKING_SIDE, scale=WORKING_SIDE / SIDE))
     network = build_network(card)
     network.load_state_dict(state.network.state_dict())
-    network.readout.head.bias.data += torch.tensor([BIASES.get(name, 0) for name in classes.names])
+    network.readout.head.bias.data[classes.names.index("person")] += PERSON_BIAS
     views = (resize_photo(rgb, card.sizing.size) for rgb in photos.pixels[::50])
     card = with_digest(replace(card, ranges=calibrate(network, views)), network)
     save_model(BUILTIN, network, card, state.trained_on)
