@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,16 +24,28 @@ from crrn_cli.training.optimiser import Optimiser, rate_factor
 from crrn_cli.training.plan import LossConfig, OptimiserConfig, Schedule
 from crrn_cli.utils.devices import autocast, choose_device, has_fast_bfloat16, lay_out
 
-BATCH, RATE = 16, 0.005
-# The teacher's patches blur small things away, so the last steps also learn SIFT Flow's own labels, at this rate.
-TAUGHT_STEPS, STEPS, LAST_RATE = 6000, 7600, 0.003
+
+class Stage(NamedTuple):
+    end: int  # in steps
+    rate: float
+    scene_balance: (
+        float | None
+    )  # if given, SIFT Flow's own labels teach too, as the teacher's patches lose small things
+    sharpen: bool  # shrunk things are sharper than the rest, which must not be what tells them
+
+
+STAGES = Stage(6000, 0.005, None, False), Stage(7600, 0.003, 0.6, False), Stage(9400, 0.002, 0.5, True)
+BATCH, STEPS, RATE = 16, STAGES[-1].end, STAGES[0].rate
 LOSS = LossConfig(class_balance=0.45, largest_weight=10, dice=1, soft_targets=0.6, features=2)
-SCENE_LOSS = LossConfig(class_balance=0.6, largest_weight=10, dice=1, soft_targets=0, features=0)
 SCHEDULE = Schedule(warm_up=0.02, cool_down=0.8, decay=1, decay_epoch=0)
 SHARES = {SCENE: 0.42, PERSON: 0.1, UNLABELLED: 0.48}  # of the crops
 COMPONENTS = 128  # of the teacher's features, that the student learns
 ZOOM, PASTED, SHRINK, COLOUR = 1.7, 0.35, (0.3, 0.85), 0.25
 SAVE_SECONDS = 60
+
+
+def _blurred(pixels: Tensor) -> Tensor:
+    return resize(resize(pixels, (SIDE // 2, SIDE // 2)), (SIDE, SIDE))
 
 
 class Crops:
@@ -65,7 +78,7 @@ class Crops:
 
         return [*map(view, self.layers, (1, 8, 16)), view(self.labels[..., None], 4, "nearest")]
 
-    def draw(self, step: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def draw(self, step: int, sharpen: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         random = np.random.default_rng(step)
 
         def mirrored(extents: np.ndarray) -> np.ndarray:
@@ -85,6 +98,9 @@ class Crops:
         is_boxed = torch.from_numpy(random.random((count, 1, 1, 1)) < 0.4)
         cover = torch.where(is_boxed, pasted[1].sum(1, True) - 100, pasted[1][:, self.things].sum(1, True)) / 255
         pixels, targets, features, labels = views
+        if sharpen:
+            pixels.lerp_(_blurred(pixels), torch.from_numpy(random.uniform(-2.5, 0.5, (BATCH, 1, 1, 1))).float())
+            pasted[0].lerp_(_blurred(pasted[0]), torch.from_numpy(random.random((count, 1, 1, 1))).float())
         for view, top in zip(views[:3], pasted, strict=False):
             view[:count].lerp_(top, (8 * resize(cover, view.shape[2:]) - 3.5).clamp(0, 1))
         labels[:count].masked_fill_(resize(cover, labels.shape[2:]) > 0.4, VOID)
@@ -124,13 +140,15 @@ def learn(start: Path, checkpoint: Path, crops: Crops, classes: ClassTable, dige
     state.card = replace(state.card, log_prior=log_prior(shares, weights))
     loss, scale = Loss(weights, LOSS).to(device), crops.layers[2][::20].float().std()
     scene_pixels = crops.chances @ np.stack([count_ids(each)[: len(classes)] for each in crops.labels.numpy()])
-    scene_loss = Loss(class_weights(scene_pixels * len(digests), SCENE_LOSS), SCENE_LOSS).to(device)
     saved, losses = time.monotonic(), []
     while at.step < STEPS:
-        is_last = at.step >= TAUGHT_STEPS
-        progress = (at.step - TAUGHT_STEPS) / (STEPS - TAUGHT_STEPS) if is_last else at.step / TAUGHT_STEPS
-        optimiser.set_factor(rate_factor(SCHEDULE, progress, 0) * (LAST_RATE / RATE if is_last else 1))
-        pixels, targets, features, labels = (each.to(device) for each in crops.draw(at.step))
+        first, stage = next(
+            each for each in zip([0, *(s.end for s in STAGES)], STAGES, strict=False) if at.step < each[1].end
+        )
+        optimiser.set_factor(rate_factor(SCHEDULE, (at.step - first) / (stage.end - first), 0) * stage.rate / RATE)
+        scene = replace(LOSS, class_balance=stage.scene_balance or 0)
+        scene_loss = Loss(class_weights(scene_pixels * len(digests), scene), scene).to(device)
+        pixels, targets, features, labels = (each.to(device) for each in crops.draw(at.step, stage.sharpen))
         with autocast(device, bfloat16):
             logits, projected = student(pixels, None)
         parts = (
@@ -138,7 +156,7 @@ def learn(start: Path, checkpoint: Path, crops: Crops, classes: ClassTable, dige
             nn.functional.mse_loss(projected, features / scale),
             scene_loss(logits, labels),
         )
-        (parts[0] + LOSS.features * parts[1] + is_last * parts[2]).backward()
+        (parts[0] + LOSS.features * parts[1] + (stage.scene_balance is not None) * parts[2]).backward()
         optimiser.step()
         at.step += 1
         losses.append(torch.stack(parts).detach())
