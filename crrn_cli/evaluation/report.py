@@ -59,7 +59,7 @@ def _class_table(summaries: Sequence[Summary], colours: Sequence[tuple[int, int,
 
 
 def _confusion_rows(scores: Scores) -> str:
-    matrix, names = scores.confusion, [escape(name) for name in (*scores.names, "(other)")]
+    matrix, names = scores.confusion, [escape(name) for name in (*scores.names, "(no class)")]
     rows = np.flatnonzero(matrix.sum(1)).tolist()
     columns = np.union1d(rows, np.flatnonzero(matrix.sum(0))).tolist()
 

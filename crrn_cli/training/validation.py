@@ -118,7 +118,7 @@ def verdict(plan: Plan, state: State, kept: Record) -> list[str]:
         lines.append(f"{advice}: the second half of the run changed mIoU by {100 * gain:+.1f}.")
     else:
         lines.append("More time is likely to help, as this budget allowed only one validation.")
-    # A backbone's features are too coarse to add much to thin labels.
-    if not (plan.network.backbone or plan.network.fine) and kept["miou"] < 0.95:
+    # A backbone's features are too coarse to add much to thin labels, or to those that need tiles.
+    if not (plan.network.backbone or plan.network.fine or plan.sizing.mode == "tiles") and kept["miou"] < 0.95:
         lines.append("--preset accurate is likely to score higher, though it labels more slowly.")
     return lines
