@@ -11,7 +11,7 @@ from crrn_cli.data.dataset import Dataset
 from crrn_cli.data.originals import original_photos
 
 KNOWN = ("car", "bus", "boat", "bird", "cow")
-LEFT_OUT = ("truck", "stop sign", "traffic light", "potted plant")
+UNDECIDED = ("truck", "stop sign", "traffic light", "potted plant")  # neither one of the classes nor clearly none
 BAND = 6  # pixels
 
 
@@ -25,7 +25,7 @@ def coco_photos(folder: Path, split: str) -> list[tuple[Path, np.ndarray]]:
         mask = np.zeros(truth.shape, np.uint8)
         for outline in thing["segmentation"]:
             cv2.fillPoly(mask, [np.rint(outline).astype(np.int32).reshape(-1, 2)], 1)
-        truth[mask > 0] = name if name in ("person", *KNOWN) else "" if name in LEFT_OUT else "other"
+        truth[mask > 0] = name if name in ("person", *KNOWN) else "" if name in UNDECIDED else "other"
     return [(folder / split / each["file_name"], truths[each["id"]]) for each in document["images"]]
 
 

@@ -26,16 +26,18 @@ from crrn_cli.utils.devices import autocast, choose_device, has_fast_bfloat16, l
 
 
 class Stage(NamedTuple):
-    end: int  # in steps
+    steps: range
     rate: float
-    scene_balance: (
-        float | None
-    )  # if given, SIFT Flow's own labels teach too, as the teacher's patches lose small things
+    scene_balance: float | None  # if given, SIFT Flow's labels teach too, as the teacher's patches lose small things
     sharpen: bool  # shrunk things are sharper than the rest, which must not be what tells them
 
 
-STAGES = Stage(6000, 0.005, None, False), Stage(7600, 0.003, 0.6, False), Stage(9400, 0.002, 0.5, True)
-BATCH, STEPS, RATE = 16, STAGES[-1].end, STAGES[0].rate
+STAGES = (
+    Stage(range(6000), 0.005, None, False),
+    Stage(range(6000, 7600), 0.003, 0.6, False),
+    Stage(range(7600, 9400), 0.002, 0.5, True),
+)
+BATCH, STEPS, RATE = 16, STAGES[-1].steps.stop, STAGES[0].rate
 LOSS = LossConfig(class_balance=0.45, largest_weight=10, dice=1, soft_targets=0.6, features=2)
 SCHEDULE = Schedule(warm_up=0.02, cool_down=0.8, decay=1, decay_epoch=0)
 SHARES = {SCENE: 0.42, PERSON: 0.1, UNLABELLED: 0.48}  # of the crops
@@ -140,21 +142,23 @@ def learn(start: Path, checkpoint: Path, crops: Crops, classes: ClassTable, dige
     state.card = replace(state.card, log_prior=log_prior(shares, weights))
     loss, scale = Loss(weights, LOSS).to(device), crops.layers[2][::20].float().std()
     scene_pixels = crops.chances @ np.stack([count_ids(each)[: len(classes)] for each in crops.labels.numpy()])
+    configs = {stage: replace(LOSS, class_balance=stage.scene_balance or 0) for stage in STAGES}
+    scene_losses = {
+        stage: Loss(class_weights(scene_pixels * len(digests), config), config).to(device)
+        for stage, config in configs.items()
+    }
     saved, losses = time.monotonic(), []
     while at.step < STEPS:
-        first, stage = next(
-            each for each in zip([0, *(s.end for s in STAGES)], STAGES, strict=False) if at.step < each[1].end
-        )
-        optimiser.set_factor(rate_factor(SCHEDULE, (at.step - first) / (stage.end - first), 0) * stage.rate / RATE)
-        scene = replace(LOSS, class_balance=stage.scene_balance or 0)
-        scene_loss = Loss(class_weights(scene_pixels * len(digests), scene), scene).to(device)
+        stage = next(each for each in STAGES if at.step in each.steps)
+        progress = stage.steps.index(at.step) / len(stage.steps)
+        optimiser.set_factor(rate_factor(SCHEDULE, progress, 0) * stage.rate / RATE)
         pixels, targets, features, labels = (each.to(device) for each in crops.draw(at.step, stage.sharpen))
         with autocast(device, bfloat16):
             logits, projected = student(pixels, None)
         parts = (
             loss(logits, targets.max(1).indices.byte(), targets),
             nn.functional.mse_loss(projected, features / scale),
-            scene_loss(logits, labels),
+            scene_losses[stage](logits, labels),
         )
         (parts[0] + LOSS.features * parts[1] + (stage.scene_balance is not None) * parts[2]).backward()
         optimiser.step()

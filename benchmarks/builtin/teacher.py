@@ -12,14 +12,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.builtin.features import CELLS
+from benchmarks.builtin.measures import KNOWN, UNDECIDED
 from benchmarks.builtin.photos import PERSON, SCENE, SIDE, UNLABELLED, Photos
 from crrn_cli.classes import VOID
 from crrn_cli.images import resize_photo
 from crrn_cli.inference.edges import guided_filter
 from crrn_cli.model.layers import resize
 
-THINGS = ("person", "car", "bus", "boat", "bird", "cow")
-UNDECIDED = ("truck", "traffic light", "stop sign", "potted plant")  # neither one of the classes nor clearly none
+THINGS = ("person", *KNOWN)
 POSSIBLE, LIKELY, SURE = 0.4, 0.8, 0.95  # the detector's scores
 CORE = 0.6  # of a box's sides: the part that is taken for the thing itself
 BANK, NEIGHBOURS = 20_000, 3
