@@ -116,6 +116,7 @@ FEW_CLASSES = 8  # up to here, logits at stride 4 cost next to nothing
 FINE_MARGIN = 1.5  # so that a scale that `prepare` chose for stride 4 keeps it
 FINE_CHANNELS, FINE_CROP = 32, 128
 FOREGROUND = 1 / 3
+COARSE_SURVIVAL = 0.97  # of labels at stride 8, which is what stride 4 leaves of them at half the size
 
 FEWEST_CROPS, FEWEST_STEPS, MOST_STEPS = 16_000, 1000, 20_000  # of a default budget
 ENOUGH_STEPS, SMALL_BATCH = 1500, 8  # with fewer crops, the optimiser takes much of a step's time
@@ -126,6 +127,7 @@ VALIDATION_SHARE, CACHING_SHARE = 0.1, 0.35  # of the work, at most
 INIT_IMAGES, INIT_RATES = (50, 500), (0.06, 0.25)
 FAMILIARITIES, UNFAMILIAR_RATE = (0.25, 0.55), 0.5
 BESIDE_BACKBONE_RATE = 0.5
+WARM_BALANCE = 0.5  # of the class balance: a start finds rare classes sooner, and full weights would overstate them
 BACKBONE_RATE = 0.006 * BASE_RATES["muon"]  # so that fine-tuning keeps what was learned
 # Cached features make steps several times cheaper, and fine-tuning overtakes them only with this much training.
 FINETUNING_EPOCHS, FINETUNING_IMAGES = 24, 8000
@@ -144,12 +146,12 @@ def _stride(facts: Facts) -> int:
 
 
 def _network(preset: Preset, options: Options, facts: Facts, start: Card | None) -> Architecture:
-    """The starting model's, unless the preset needs a backbone that it lacks. Options change either."""
+    """The starting model's, with the preset's backbone if it has none. Options change either."""
     config = preset.network
     if start and start.architecture.embedding != config.embedding:
         raise CrrnError(f"--init {options.init}: nothing in it fits the {options.preset} preset. Leave out --preset.")
-    if start and (start.architecture.backbone or not config.backbone):
-        config = start.architecture
+    if start:
+        config = replace(start.architecture, backbone=start.architecture.backbone or config.backbone)
     if config.embedding != "conv" and (options.backbone or options.width != 1):
         raise CrrnError(f"The {options.preset} preset has no --backbone or --width.")
     if (options.backbone_file or options.finetune) and not (options.backbone or config.backbone):
@@ -193,12 +195,14 @@ def _operations(config: Architecture, facts: Facts) -> tuple[float, float]:
 
 
 def _augmentation(facts: Facts, network: Architecture, is_warm: bool, finetune: bool, is_live: bool) -> Augmentation:
+    # Small pictures lose thin things. A network that has learned gains from them only on large, unfamiliar shapes.
+    is_coarse = facts.survival[8] >= COARSE_SURVIVAL and facts.familiarity < FAMILIARITIES[1]
+    starts_small = (is_coarse or not is_warm) and not (is_live or network.backbone or network.fine)
     return replace(
         AUGMENTATION,
         # A backbone that runs sees whole views only. Thin things need many steps more than they need context.
         crop=MAX_WORKING_SIDE if finetune or is_live else FINE_CROP if network.fine else AUGMENTATION.crop,
-        # Small pictures lose thin things, and teach nothing to a network that has learned.
-        resolutions=WHOLE if is_warm or is_live or network.backbone or network.fine else AUGMENTATION.resolutions,
+        resolutions=AUGMENTATION.resolutions if starts_small else WHOLE,
         cutmix_epoch=0 if not finetune and (network.backbone or is_live) else AUGMENTATION.cutmix_epoch,
         flip=not facts.is_sided,
         turns=not (facts.is_upright or facts.is_sided),
@@ -206,9 +210,10 @@ def _augmentation(facts: Facts, network: Architecture, is_warm: bool, finetune: 
     )
 
 
-def _rates(options: Options, facts: Facts, base: float, is_warm: bool, has_backbone: bool) -> dict[str, float]:
-    share = BESIDE_BACKBONE_RATE if has_backbone else 1
-    if is_warm:
+def _rates(options: Options, facts: Facts, base: float, is_warm: bool, is_new_backbone: bool) -> dict[str, float]:
+    """Beside a new backbone, even a start that knows the data has much to learn."""
+    share = BESIDE_BACKBONE_RATE if is_new_backbone else 1
+    if is_warm and not is_new_backbone:
         gentle = float(np.interp(facts.views, INIT_IMAGES, INIT_RATES))
         share = float(np.interp(facts.familiarity, FAMILIARITIES, (UNFAMILIAR_RATE, gentle)))
     rate = options.learning_rate or share * base
@@ -240,6 +245,8 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
     network = _network(preset, options, facts, start)
     copied, whole_share, copied_share = _copied(network, start)
     is_warm = whole_share > 0.5
+    known_backbone = start.architecture.backbone if start and is_warm else ""
+    is_new_backbone = network.backbone not in ("", known_backbone)
     teacher = _teacher(options, hardware)
 
     # On a CPU, a time budget buys a known number of operations.
@@ -248,7 +255,7 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
     backbone_cost, cost = _operations(network, facts)
     is_ample = work >= FINETUNING_COST * backbone_cost * max(FINETUNING_IMAGES, FINETUNING_EPOCHS * facts.views)
     finetune = _chosen(options.finetune, bool(network.backbone) and (hardware.device == "cuda" or is_ample))
-    for cells in (1.5, 1) if work and not finetune and not is_warm else ():
+    for cells in (1.5, 1) if work and not finetune and is_new_backbone else ():
         if backbone_cost * facts.views > CACHING_SHARE * work:
             network = replace(network, backbone_cells=cells)
             backbone_cost = _operations(network, facts)[0]
@@ -276,9 +283,10 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
 
     kind = options.optimiser or preset.optimiser
     base, momentum = preset.sgd if kind == "sgd" else (BASE_RATES[kind], 0.9)
-    rates = _rates(options, facts, base, is_warm, bool(network.backbone))
+    rates = _rates(options, facts, base, is_warm, is_new_backbone)
     # For one thin class the Dice term balances enough, and a weight would only make it thicker.
     class_balance = 0 if network.fine and facts.classes == 2 else preset.class_balance
+    class_balance *= WARM_BALANCE if is_warm else 1
 
     return Plan(
         preset=str(options.preset),
@@ -318,6 +326,7 @@ def describe(plan: Plan, options: Options) -> list[str]:
         "also upside down and turned, as the images show no up": augmentation.turns,
         "never mirrored, as that would swap classes": augmentation != NO_AUGMENTATION and not augmentation.flip,
         "often on rare classes": augmentation.foreground,
+        "shrunk at first, for cheaper steps": augmentation.resolutions != WHOLE,
     }
     is_gentle = rates["copied"] != rates["fresh"]
     lines = {

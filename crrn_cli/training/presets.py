@@ -36,6 +36,7 @@ PRESETS = {
         Architecture(
             widths=(32, 64, 192), depths=(0, 0, 1), decoder=96, refine=True, backbone="vit_small_patch14_dinov2.lvd142m"
         ),
+        init="builtin",
         class_balance=0.6,
         epochs=30,
     ),

@@ -47,8 +47,7 @@ def new_settings(data: str | Path | None, given: dict[str, Any]) -> dict[str, An
         inherited = read_card(locate_model(settings["init"])).training.get("preset") if has_start else None
         settings["preset"] = inherited if inherited in list(PRESETS) else DEFAULT_PRESET
     with closing(Dataset(Path(settings["data"]))) as dataset:
-        is_plain = dataset.is_benchmark or settings["backbone"]
-    settings["init"] = settings["init"] or ("none" if is_plain else PRESETS[settings["preset"]].init)
+        settings["init"] = settings["init"] or ("none" if dataset.is_benchmark else PRESETS[settings["preset"]].init)
     for key in PATHS:
         settings |= _input(key, settings[key]) if settings[key] else {}
     return settings

@@ -82,6 +82,8 @@ def test_one_option_does_one_thing():
         ({}, 0.015, 0.015),
         ({"start": START, "width": 2}, 0.015, 0.015),
         ({"preset": "accurate"}, 0.0075, 0.0075),
+        ({"preset": "accurate", "start": START}, 0.0075, 0.015),
+        ({"preset": "accurate", "start": card_of(NETWORKS["accurate"])}, 0.0009, 0.015),
     ],
 )
 def test_few_images_change_a_starting_model_gently(options, copied, fresh):
@@ -126,7 +128,29 @@ def test_a_short_budget_gets_small_batches_and_a_cheaper_backbone():
     assert [plan_of(start=START, seconds=seconds).batch_size for seconds in (60, 3600)] == [8, 16]
     assert plan_of(seconds=60).batch_size == 16
     many = replace(FACTS, images=1000, views=1000)
-    assert [plan_of("accurate", facts=many, seconds=each).network.backbone_cells for each in (60, 600)] == [1, 2]
+    for start in (None, START):
+        plans = [plan_of("accurate", start, facts=many, seconds=each) for each in (60, 600)]
+        assert [plan.network.backbone_cells for plan in plans] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("start", "survival", "familiarity", "starts_small"),
+    [(None, 0.9, 0, True), (START, 0.99, 0.1, True), (START, 0.9, 0.1, False), (START, 0.99, 0.7, False)],
+)
+def test_a_start_sees_small_pictures_only_of_large_unfamiliar_shapes(start, survival, familiarity, starts_small):
+    plan = plan_of(start=start, facts=replace(FACTS, survival={8: survival, 4: 0.99}, familiarity=familiarity))
+    assert (plan.augmentation.resolutions[0][1] < 1) == starts_small
+    assert ("shrunk at first" in "".join(describe(plan, Options()))) == starts_small
+
+
+def test_a_start_gets_milder_class_weights_unless_the_user_chooses():
+    assert 0 < plan_of(start=START).loss.class_balance < plan_of().loss.class_balance
+    assert plan_of(start=START, class_balance=0.8).loss.class_balance == 0.8
+
+
+def test_accurate_adds_its_backbone_to_a_whole_start():
+    network = plan_of("accurate", START).network
+    assert network == replace(plan_of(start=START).network, backbone=PRESETS["accurate"].network.backbone)
 
 
 def test_a_start_with_a_backbone_is_fine_tuned_on_a_gpu():

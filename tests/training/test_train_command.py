@@ -107,6 +107,7 @@ def test_a_backbone_from_a_file_is_kept_inside_the_model(crrn, dataset, mode):
     assert torch.equal(kept["conv1.0.weight"], weights["conv1.0.weight"])
     assert torch.equal(kept["layer4.0.conv2.weight"], weights["layer4.0.conv2.weight"]) == (mode == "--frozen")
     assert crrn("eval", "a", "--json").json["pa"] > 0.7
+    assert Labeler("a").card.training["init"] == "builtin"
 
 
 def test_a_live_teachers_run_resumes_to_the_same_weights(crrn, dataset, at_step):
