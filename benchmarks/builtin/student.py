@@ -134,9 +134,7 @@ def learn(start: Path, checkpoint: Path, crops: Crops, classes: ClassTable, dige
     optimiser = Optimiser(
         student.parameters_by_name(), OptimiserConfig("muon", rates, (), 0.3, 0.9, 0.05, 0.01), bfloat16
     )
-    if at.step:
-        student.projector.load_state_dict(state.extra("projector"))
-        optimiser.load_state_dict(state.extra("optimiser"))
+    state.restore_training(student, optimiser)
     shares = crops.chances @ crops.shares * SIDE**2 * len(digests)
     weights = class_weights(shares, LOSS)
     state.card = replace(state.card, log_prior=log_prior(shares, weights))
@@ -165,8 +163,7 @@ def learn(start: Path, checkpoint: Path, crops: Crops, classes: ClassTable, dige
         at.step += 1
         losses.append(torch.stack(parts).detach())
         if time.monotonic() - saved > SAVE_SECONDS or at.step == STEPS:
-            state.extras = {f"optimiser.{name}": tensor for name, tensor in optimiser.state_dict().items()}
-            state.extras |= student.projector.state_dict(prefix="projector.")
+            state.keep_training(student, optimiser)
             save_checkpoint(checkpoint, state)
             print(
                 f"Step {at.step:,} of {STEPS:,}: losses {torch.stack(losses).mean(0).cpu().numpy().round(3)}",

@@ -14,8 +14,9 @@ from crrn_cli.artifacts.weights import build_network, load_model, save_model, tr
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.errors import check_version, reading
 from crrn_cli.model.network import Network
+from crrn_cli.training.distillation import Student
 from crrn_cli.training.facts import Facts
-from crrn_cli.training.optimiser import group_of, takes_muon
+from crrn_cli.training.optimiser import Optimiser, group_of, takes_muon
 from crrn_cli.training.plan import Augmentation, LossConfig, OptimiserConfig, Plan, Schedule, Validation
 
 VERSION = 2
@@ -43,6 +44,19 @@ class State:
 
     def extra(self, owner: str) -> dict[str, torch.Tensor]:
         return {name.partition(".")[2]: each for name, each in self.extras.items() if name.startswith(f"{owner}.")}
+
+    def set_extra(self, owner: str, tensors: dict[str, torch.Tensor]) -> None:
+        self.extras |= {f"{owner}.{name}": tensor for name, tensor in tensors.items()}
+
+    def keep_training(self, student: Student, optimiser: Optimiser) -> None:
+        """Take in what a run needs to go on, beside its network."""
+        self.set_extra("optimiser", optimiser.state_dict())
+        self.set_extra("projector", student.projector.state_dict() if student.projector else {})
+
+    def restore_training(self, student: Student, optimiser: Optimiser) -> None:
+        optimiser.load_state_dict(self.extra("optimiser"))
+        if student.projector and self.at.step:
+            student.projector.load_state_dict(self.extra("projector"))
 
 
 def initial_state(plan: Plan, dataset: Dataset, inputs: dict[str, Path]) -> State:

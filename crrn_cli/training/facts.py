@@ -46,7 +46,8 @@ def default_holdout(dataset: Dataset) -> float:
     if dataset.is_benchmark or len(dataset.indices("val")) or len(train) < FEWEST_TO_HOLD_OUT:
         return 0
     present = dataset.class_pixels[train].any(0)
-    for share in (min(0.1, round(MOST_HELD_OUT / len(train), 4)), 0.15, 0.2):
+    # The usual share comes first, so that the slice stays the same as a dataset grows.
+    for share in (min(0.1, round(MOST_HELD_OUT / len(train), 4)), *(percent / 100 for percent in range(11, 21))):
         dataset.resplit(0, share)
         if len(held := dataset.indices("val")) >= FEWEST_HELD_OUT:
             # A large group of near-duplicates could take too many with it, or the last examples of a class.

@@ -64,11 +64,9 @@ def train(
         teacher = Teacher(inputs["teacher"], dataset, device) if plan.teacher != "none" else None
         live_teacher = teacher if plan.teacher == "live" else None
         student = lay_out(Student(network, live_teacher.channels if live_teacher else 0).to(device), device.type)
-        if student.projector and at.step:
-            student.projector.load_state_dict(state.extra("projector"))
         bfloat16 = plan.bfloat16 and has_fast_bfloat16(device)  # a run may go on on another machine
         optimiser = Optimiser(student.parameters_by_name(), plan.optimiser, bfloat16)
-        optimiser.load_state_dict(state.extra("optimiser"))
+        state.restore_training(student, optimiser)
         parameters = sum(parameter.numel() for parameter in network.parameters())
         reporter.note(
             f"{f'Resuming at step {at.step:,}' if at.step else 'Training'}: {parameters:,} parameters, "
@@ -117,8 +115,7 @@ def train(
                 validation_seconds = time.monotonic() - now
 
             if (save or stop) and group.is_main:
-                state.extras |= {f"optimiser.{name}": tensor for name, tensor in optimiser.state_dict().items()}
-                state.extras |= student.projector.state_dict(prefix="projector.") if student.projector else {}
+                state.keep_training(student, optimiser)
                 save_checkpoint(run.checkpoint, state)
                 write_json(run.history_file, at.history)
                 if board:

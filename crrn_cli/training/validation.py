@@ -55,7 +55,7 @@ def validate(group: Group, plan: Plan, state: State, dataset: Dataset, reporter:
     if plan.validation.keep_best and not seen and record is max(_rounds(state), key=lambda each: each["miou"]):
         frozen = {name for name, weight in state.network.named_parameters() if not weight.requires_grad}
         weights = state.network.state_dict()
-        state.extras |= {f"best.{name}": weights[name].to("cpu", copy=True) for name in weights.keys() - frozen}
+        state.set_extra("best", {name: weights[name].to("cpu", copy=True) for name in weights.keys() - frozen})
 
 
 def keep_best(state: State) -> Record:

@@ -101,6 +101,14 @@ def test_lines_one_pixel_wide_are_learned(crrn):
     assert crrn("eval", "--json").json["classes"][1]["iou"] > 0.7
 
 
+def test_a_validation_slice_that_is_too_small_grows_no_more_than_it_must():
+    dataset = Dataset(crrn_cli.prepare(mask_folder("in", range(48)), test_share=0))
+    fractions = np.r_[0.02, 0.05, 0.08, 0.105, np.linspace(0.115, 0.145, 5), np.linspace(0.3, 0.9, 39)]
+    dataset.groups = (fractions * 2**32).astype(np.uint64) << np.uint64(32)
+    dataset.resplit(0, default_holdout(dataset))
+    assert len(dataset.indices("val")) == 4
+
+
 def test_enough_images_are_validated_on_and_the_better_model_is_kept(crrn, at_step):
     crrn("prepare", mask_folder("in", range(60)), "--test-share", 0)
     assert default_holdout(Dataset(crrn_cli.prepare(mask_folder("few", range(30)), out="few.h5"))) == 0
