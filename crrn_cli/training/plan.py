@@ -131,6 +131,7 @@ WARM_BALANCE = 0.5  # of the class balance: a start finds rare classes sooner, a
 BACKBONE_RATE = 0.006 * BASE_RATES["muon"]  # so that fine-tuning keeps what was learned
 # Cached features make steps several times cheaper, and fine-tuning overtakes them only with this much training.
 FINETUNING_EPOCHS, FINETUNING_IMAGES = 24, 8000
+COARSE_FINETUNING_IMAGES = 2000  # for large, unfamiliar shapes, where better features matter more than many steps
 FINETUNING_COST = 2.2  # of an image in a step, in passes through the backbone
 
 
@@ -194,10 +195,18 @@ def _operations(config: Architecture, facts: Facts) -> tuple[float, float]:
     return backbone, counter.get_total_flops() - backbone
 
 
+def _is_coarse(facts: Facts) -> bool:
+    """Whether the labels are large shapes that the starting model does not know."""
+    return facts.survival[8] >= COARSE_SURVIVAL and facts.familiarity < FAMILIARITIES[1]
+
+
+def _crop_share(facts: Facts, crop: int) -> float:
+    return math.prod(min(1, crop / side) for side in facts.sizing.size)
+
+
 def _augmentation(facts: Facts, network: Architecture, is_warm: bool, finetune: bool, is_live: bool) -> Augmentation:
     # Small pictures lose thin things. A network that has learned gains from them only on large, unfamiliar shapes.
-    is_coarse = facts.survival[8] >= COARSE_SURVIVAL and facts.familiarity < FAMILIARITIES[1]
-    starts_small = (is_coarse or not is_warm) and not (is_live or network.backbone or network.fine)
+    starts_small = (_is_coarse(facts) or not is_warm) and not (is_live or network.backbone or network.fine)
     return replace(
         AUGMENTATION,
         # A backbone that runs sees whole views only. Thin things need many steps more than they need context.
@@ -253,7 +262,15 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
     on_cpu = hardware.device == "cpu"
     work = options.seconds * hardware.flops if options.seconds and on_cpu else 0
     backbone_cost, cost = _operations(network, facts)
-    is_ample = work >= FINETUNING_COST * backbone_cost * max(FINETUNING_IMAGES, FINETUNING_EPOCHS * facts.views)
+    # A default budget does not grow with every tile of large photos.
+    crops = max(preset.epochs * max(min(facts.views, 2 * facts.images), facts.views / 6), FEWEST_CROPS)
+    spare, needed = work, max(FINETUNING_IMAGES, FINETUNING_EPOCHS * facts.views)
+    if on_cpu and network.backbone and _is_coarse(facts):
+        needed = COARSE_FINETUNING_IMAGES
+        if not (options.seconds or options.steps or options.epochs):  # it may take the work that cached features would
+            spare = backbone_cost * facts.views + 3 * cost * _crop_share(facts, AUGMENTATION.crop) * crops
+    is_ample = spare >= FINETUNING_COST * backbone_cost * needed
+    work = spare if is_ample and options.finetune is not False else work
     finetune = _chosen(options.finetune, bool(network.backbone) and (hardware.device == "cuda" or is_ample))
     for cells in (1.5, 1) if work and not finetune and is_new_backbone else ():
         if backbone_cost * facts.views > CACHING_SHARE * work:
@@ -262,12 +279,9 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
 
     augmentation = _augmentation(facts, network, is_warm, finetune, teacher == "live")
     augmentation = augmentation if _chosen(options.augment, preset.augment) else NO_AUGMENTATION
-    crop_pixels = math.prod(min(side, augmentation.crop) for side in facts.sizing.size)
-    crop_cost = 3 * cost * crop_pixels / math.prod(facts.sizing.size) + FINETUNING_COST * backbone_cost * finetune
+    crop_cost = 3 * cost * _crop_share(facts, augmentation.crop) + FINETUNING_COST * backbone_cost * finetune
 
-    # A default budget does not grow with every tile of large photos. Small crops are cheap, so there are more.
-    views = max(min(facts.views, 2 * facts.images), facts.views / 6)
-    crops = max(preset.epochs * views, FEWEST_CROPS) * (2 if augmentation.crop == FINE_CROP else 1)
+    crops *= 2 if augmentation.crop == FINE_CROP else 1  # small crops are cheap, so there are more
     crops = work / crop_cost if work else options.epochs * facts.views if options.epochs else crops
     batch_size = (
         preset.gpu_batch_size if hardware.device == "cuda" else FINETUNING_BATCH if finetune else preset.batch_size

@@ -168,6 +168,16 @@ def test_on_a_cpu_only_ample_time_goes_into_finetuning(seconds, expected):
     assert plan_of("accurate", seconds=seconds).finetune == expected
 
 
+def test_large_unfamiliar_shapes_are_fine_tuned_on_sooner():
+    facts = replace(FACTS, images=800, views=800, survival={8: 0.99, 4: 1}, familiarity=0.1)
+    default, frozen = (plan_of("accurate", START, facts=facts, finetune=each) for each in (None, False))
+    assert default.finetune
+    assert default.budget * default.batch_size < frozen.budget * frozen.batch_size / 4
+    budgets = ({"seconds": 600}, {"seconds": 120}, {"steps": 100})
+    assert [plan_of("accurate", START, facts=facts, **each).finetune for each in budgets] == [True, False, False]
+    assert not plan_of("accurate", START, facts=replace(facts, sizing=Sizing(512, 512))).finetune
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [({}, "none"), ({"unlabelled": "photos"}, "cached"), ({"live_teacher": True}, "live"), ({"hardware": GPU}, "live")],
