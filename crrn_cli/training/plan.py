@@ -204,6 +204,20 @@ def _crop_share(facts: Facts, crop: int) -> float:
     return math.prod(min(1, crop / side) for side in facts.sizing.size)
 
 
+def _finetuning(
+    options: Options, facts: Facts, hardware: Hardware, backbone_cost: float, work: float, cached_work: float
+) -> tuple[bool, float]:
+    """Whether the backbone learns, and the run's work. Without a budget, it may take what cached features would."""
+    if not backbone_cost or hardware.device != "cpu" or options.finetune is False:
+        return _chosen(options.finetune, bool(backbone_cost) and hardware.device == "cuda"), work
+    is_coarse, has_budget = _is_coarse(facts), options.seconds or options.steps or options.epochs
+    available = cached_work if is_coarse and not has_budget else work
+    images = COARSE_FINETUNING_IMAGES if is_coarse else max(FINETUNING_IMAGES, FINETUNING_EPOCHS * facts.views)
+    if available >= FINETUNING_COST * backbone_cost * images:
+        return True, available
+    return bool(options.finetune), work
+
+
 def _augmentation(facts: Facts, network: Architecture, is_warm: bool, finetune: bool, is_live: bool) -> Augmentation:
     # Small pictures lose thin things. A network that has learned gains from them only on large, unfamiliar shapes.
     starts_small = (_is_coarse(facts) or not is_warm) and not (is_live or network.backbone or network.fine)
@@ -264,14 +278,8 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
     backbone_cost, cost = _operations(network, facts)
     # A default budget does not grow with every tile of large photos.
     crops = max(preset.epochs * max(min(facts.views, 2 * facts.images), facts.views / 6), FEWEST_CROPS)
-    spare, needed = work, max(FINETUNING_IMAGES, FINETUNING_EPOCHS * facts.views)
-    if on_cpu and network.backbone and _is_coarse(facts):
-        needed = COARSE_FINETUNING_IMAGES
-        if not (options.seconds or options.steps or options.epochs):  # it may take the work that cached features would
-            spare = backbone_cost * facts.views + 3 * cost * _crop_share(facts, AUGMENTATION.crop) * crops
-    is_ample = spare >= FINETUNING_COST * backbone_cost * needed
-    work = spare if is_ample and options.finetune is not False else work
-    finetune = _chosen(options.finetune, bool(network.backbone) and (hardware.device == "cuda" or is_ample))
+    cached_work = backbone_cost * facts.views + 3 * cost * _crop_share(facts, AUGMENTATION.crop) * crops
+    finetune, work = _finetuning(options, facts, hardware, backbone_cost, work, cached_work)
     for cells in (1.5, 1) if work and not finetune and is_new_backbone else ():
         if backbone_cost * facts.views > CACHING_SHARE * work:
             network = replace(network, backbone_cells=cells)
