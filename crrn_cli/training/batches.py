@@ -21,6 +21,7 @@ from crrn_cli.training.plan import Augmentation
 Crops = dict[str, Tensor]  # the parameters of a batch's crops
 
 SMALLEST_CROP = 64  # a single block would have nothing to scan
+PIXEL_RUN = 4  # pixels that are tinted together: a product with only three columns is three times slower
 ANCHORS = 32  # kept for each rare class in an image
 
 
@@ -142,6 +143,7 @@ def _colours(random: np.random.Generator, count: int, amount: float) -> dict[str
     grey = np.array([[1], [1], [1], [0]]) / 3
     matrix = (grey + (np.eye(4, 3) - grey) * np.exp(saturation)) * np.exp(contrast + tint)
     bias = 128 * (1 - np.exp(contrast)) + 100 * brightness
+    matrix, bias = np.kron(np.eye(PIXEL_RUN), matrix), np.tile(bias, 3 * PIXEL_RUN)
     return {"colours": matrix.astype(np.float32), "bias": bias.astype(np.float32)}
 
 
@@ -193,8 +195,9 @@ def assemble(tensors: dict[str, Tensor], crops: Crops, dtype: torch.dtype = torc
     packed = tensors["pixels"].view(torch.int32).flatten().index_select(0, index.flatten())
     packed = _cutmix(packed.view(index.shape), crops).view(torch.uint8).view(*index.shape, 4)
     labels = packed[..., 3] | _cutmix(crops["outside rows"][:, :, None] | crops["outside columns"][:, None, :], crops)
-    # A 4×3 matrix tints the pixels and drops the label, faster than slicing alone would.
-    rgb = torch.bmm(packed.flatten(1, 2).to(dtype), crops["colours"].to(dtype)).add_(crops["bias"].to(dtype))
+    # A matrix tints the pixels and drops the label, faster than slicing alone would.
+    runs = packed.view(len(packed), -1, 4 * PIXEL_RUN).to(dtype)
+    rgb = torch.baddbmm(crops["bias"].to(dtype), runs, crops["colours"].to(dtype))
     extras = (
         _interpolate(tensors[name], crops, name) if name in tensors else None for name in ("features", "soft_targets")
     )
