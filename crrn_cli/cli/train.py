@@ -77,7 +77,7 @@ def train(
         bool | None,
         _option(KNOWLEDGE, "Train the backbone too. By default, on a GPU or with ample --time.", "--finetune/--frozen"),
     ] = None,
-    width: Annotated[float, _option(NETWORK, "Multiply the number of channels.")] = 1.0,
+    width: Annotated[float | None, _option(NETWORK, "Multiply the number of channels.")] = None,
     residual: Annotated[bool, _option(NETWORK, "Without the residual component, it is a DAG-RNN.")] = True,
     recurrence: Annotated[bool, _option(NETWORK, "Without recurrence, it is fully convolutional.")] = True,
     sweeps: Annotated[int, _option(NETWORK, "4 directions, or 1.")] = 4,

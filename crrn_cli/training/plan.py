@@ -126,6 +126,9 @@ VALIDATION_SHARE, CACHING_SHARE = 0.1, 0.35  # of the work, at most
 # Shares of the base rate. The fewer the images, and the more like its own, the more of a start should be kept.
 INIT_IMAGES, INIT_RATES = (50, 500), (0.06, 0.25)
 FAMILIARITIES, UNFAMILIAR_RATE = (0.25, 0.55), 0.5
+# On data that builtin does not know, a CPU's time goes further in more steps of a narrower network.
+NARROW_WIDTH, CROPS_FOR_FULL_WIDTH = 0.5, 50_000
+NARROW_CROPS = 2.5  # times as many in a default budget, which then takes about as long
 BESIDE_BACKBONE_RATE = 0.5
 WARM_BALANCE = 0.5  # of the class balance: a start finds rare classes sooner, and full weights would overstate them
 BACKBONE_RATE = 0.006 * BASE_RATES["muon"]  # so that fine-tuning keeps what was learned
@@ -153,13 +156,13 @@ def _network(preset: Preset, options: Options, facts: Facts, start: Card | None)
         raise CrrnError(f"--init {options.init}: nothing in it fits the {options.preset} preset. Leave out --preset.")
     if start:
         config = replace(start.architecture, backbone=start.architecture.backbone or config.backbone)
-    if config.embedding != "conv" and (options.backbone or options.width != 1):
+    if config.embedding != "conv" and (options.backbone or options.width not in (None, 1)):
         raise CrrnError(f"The {options.preset} preset has no --backbone or --width.")
     if (options.backbone_file or options.finetune) and not (options.backbone or config.backbone):
         raise CrrnError("--backbone-file and --finetune need a backbone. Add --preset accurate.")
     stride = _stride(facts) if config.embedding == "conv" else 8
     return replace(
-        config.widened(options.width),
+        config.widened(options.width or 1),
         backbone=options.backbone or config.backbone,
         subpixels=2 if stride == 4 else 1,
         fine=(config.fine or FINE_CHANNELS) if stride == 1 else 0,
@@ -204,6 +207,21 @@ def _crop_share(facts: Facts, crop: int) -> float:
     return math.prod(min(1, crop / side) for side in facts.sizing.size)
 
 
+def _default_crops(preset: Preset, facts: Facts) -> float:
+    """A default budget does not grow with every tile of large photos."""
+    return max(preset.epochs * max(min(facts.views, 2 * facts.images), facts.views / 6), FEWEST_CROPS)
+
+
+def _narrowed(network: Architecture, options: Options, facts: Facts, work: float, crops: float) -> Architecture:
+    """For a CPU's `work`, or else for that many crops. Where the user fixes the steps, cheaper ones buy nothing."""
+    is_free = options.init == "builtin" and not (options.width or options.steps or options.epochs)
+    if not is_free or network.backbone or network.fine or facts.familiarity > FAMILIARITIES[0]:
+        return network
+    if work:
+        crops = work / (3 * _operations(network, facts)[1] * _crop_share(facts, AUGMENTATION.crop))
+    return network.widened(NARROW_WIDTH) if crops < CROPS_FOR_FULL_WIDTH else network
+
+
 def _finetuning(
     options: Options, facts: Facts, hardware: Hardware, backbone_cost: float, work: float, cached_work: float
 ) -> tuple[bool, float]:
@@ -218,9 +236,11 @@ def _finetuning(
     return bool(options.finetune), work
 
 
-def _augmentation(facts: Facts, network: Architecture, is_warm: bool, finetune: bool, is_live: bool) -> Augmentation:
+def _augmentation(
+    facts: Facts, network: Architecture, has_learned: bool, finetune: bool, is_live: bool
+) -> Augmentation:
     # Small pictures lose thin things. A network that has learned gains from them only on large, unfamiliar shapes.
-    starts_small = (_is_coarse(facts) or not is_warm) and not (is_live or network.backbone or network.fine)
+    starts_small = (_is_coarse(facts) or not has_learned) and not (is_live or network.backbone or network.fine)
     return replace(
         AUGMENTATION,
         # A backbone that runs sees whole views only. Thin things need many steps more than they need context.
@@ -265,19 +285,20 @@ def _teacher(options: Options, hardware: Hardware) -> Literal["none", "cached", 
 
 def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None, hardware: Hardware) -> Plan:
     """A pure function: it reads no file and no clock."""
-    network = _network(preset, options, facts, start)
+    # On a CPU, a time budget buys a known number of operations.
+    on_cpu = hardware.device == "cpu"
+    work = options.seconds * hardware.flops if options.seconds and on_cpu else 0
+    crops, full = _default_crops(preset, facts), _network(preset, options, facts, start)
+    network = _narrowed(full, options, facts, work, crops) if on_cpu else full
+    crops *= 1 if network == full else NARROW_CROPS
+
     copied, whole_share, copied_share = _copied(network, start)
-    is_warm = whole_share > 0.5
+    is_warm, has_learned = whole_share > 0.5, copied_share > 0.5  # a narrowed start is not warm, but it learns sooner
     known_backbone = start.architecture.backbone if start and is_warm else ""
     is_new_backbone = network.backbone not in ("", known_backbone)
     teacher = _teacher(options, hardware)
 
-    # On a CPU, a time budget buys a known number of operations.
-    on_cpu = hardware.device == "cpu"
-    work = options.seconds * hardware.flops if options.seconds and on_cpu else 0
     backbone_cost, cost = _operations(network, facts)
-    # A default budget does not grow with every tile of large photos.
-    crops = max(preset.epochs * max(min(facts.views, 2 * facts.images), facts.views / 6), FEWEST_CROPS)
     cached_work = backbone_cost * facts.views + 3 * cost * _crop_share(facts, AUGMENTATION.crop) * crops
     finetune, work = _finetuning(options, facts, hardware, backbone_cost, work, cached_work)
     for cells in (1.5, 1) if work and not finetune and is_new_backbone else ():
@@ -285,7 +306,7 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
             network = replace(network, backbone_cells=cells)
             backbone_cost = _operations(network, facts)[0]
 
-    augmentation = _augmentation(facts, network, is_warm, finetune, teacher == "live")
+    augmentation = _augmentation(facts, network, has_learned, finetune, teacher == "live")
     augmentation = augmentation if _chosen(options.augment, preset.augment) else NO_AUGMENTATION
     crop_cost = 3 * cost * _crop_share(facts, augmentation.crop) + FINETUNING_COST * backbone_cost * finetune
 
@@ -296,7 +317,7 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
     )
     # From scratch, small pictures make the steps cheap already, and smaller batches score lower.
     is_short = not options.steps and crops < ENOUGH_STEPS * batch_size * hardware.processes
-    if on_cpu and is_short and (is_warm or network.fine):
+    if on_cpu and is_short and (has_learned or network.fine):
         batch_size = min(batch_size, SMALL_BATCH)
     batch_size = options.batch_size or batch_size
     steps = math.ceil(crops / (batch_size * hardware.processes))
@@ -308,7 +329,7 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
     rates = _rates(options, facts, base, is_warm, is_new_backbone)
     # For one thin class the Dice term balances enough, and a weight would only make it thicker.
     class_balance = 0 if network.fine and facts.classes == 2 else preset.class_balance
-    class_balance *= WARM_BALANCE if is_warm else 1
+    class_balance *= WARM_BALANCE if has_learned else 1
 
     return Plan(
         preset=str(options.preset),
@@ -362,6 +383,8 @@ def describe(plan: Plan, options: Options) -> list[str]:
         "Rates": f"{plan.optimiser.kind} at {rates['fresh']:.2g}"
         + (f" for fresh layers and {rates['copied']:.2g} for copied ones" if is_gentle else ""),
     }
+    if plan.init == "builtin" and not (options.width or plan.optimiser.copied):
+        lines["Width"] = "narrowed for more steps, as builtin does not know such images; --width 1 keeps all of it"
     if plan.holdout:
         lines["Validation"] = f"on {plan.holdout:.0%} of the training images; --holdout 0 trains on them all"
     if options.teacher:

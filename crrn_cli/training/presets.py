@@ -94,7 +94,7 @@ class Options:
     backbone_file: str | None = None
     finetune: bool | None = None
     # Changes to the network
-    width: float = 1.0
+    width: float | None = None
     residual: bool = True
     recurrence: bool = True
     sweeps: int = 4
@@ -118,7 +118,7 @@ class Options:
             f"--optimiser is one of {', '.join(OPTIMISERS)}.": self.optimiser in (None, *OPTIMISERS),
             "--sweeps is 1 or 4, and --neighbours 4 or 8.": self.sweeps in (1, 4) and self.neighbours in (4, 8),
             "--holdout is a share from 0 to 0.9.": 0 <= (self.holdout or 0) <= 0.9,
-            "--width lies between 0.25 and 8.": 0.25 <= self.width <= 8,
+            "--width lies between 0.25 and 8.": self.width is None or 0.25 <= self.width <= 8,
             "--batch-size is at least 2.": self.batch_size is None or self.batch_size >= 2,
             "--lr must be above 0.": self.learning_rate is None or 0 < self.learning_rate < math.inf,
             "--class-balance lies between 0 and 1.": 0 <= (self.class_balance or 0) <= 1,

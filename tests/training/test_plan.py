@@ -31,6 +31,7 @@ FACTS = Facts(
     is_sided=False,
     familiarity=0.7,
 )
+UNFAMILIAR = replace(FACTS, familiarity=0.1)
 CPU, GPU = Hardware("cpu", False, 2, 1), Hardware("cuda", True, 8, 1)
 START = read_card(BUILTIN)
 
@@ -78,7 +79,7 @@ def test_one_option_does_one_thing():
     [
         ({"start": START}, 0.0009, 0.015),
         ({"start": START, "learning_rate": 0.004}, 0.004, 0.015),
-        ({"start": START, "facts": replace(FACTS, familiarity=0.1)}, 0.0075, 0.015),
+        ({"start": START, "facts": UNFAMILIAR}, 0.0075, 0.015),
         ({}, 0.015, 0.015),
         ({"start": START, "width": 2}, 0.015, 0.015),
         ({"preset": "accurate"}, 0.0075, 0.0075),
@@ -141,6 +142,39 @@ def test_a_start_sees_small_pictures_only_of_large_unfamiliar_shapes(start, surv
     plan = plan_of(start=start, facts=replace(FACTS, survival={8: survival, 4: 0.99}, familiarity=familiarity))
     assert (plan.augmentation.resolutions[0][1] < 1) == starts_small
     assert ("shrunk at first" in "".join(describe(plan, Options()))) == starts_small
+
+
+@pytest.mark.parametrize("budget", [{}, {"seconds": 180}])
+def test_on_unfamiliar_data_a_cpu_makes_more_steps_of_a_narrower_builtin(budget):
+    options = {"init": "builtin", **budget}
+    narrow, whole = (plan_of(start=START, facts=UNFAMILIAR, width=each, **options) for each in (None, 1))
+    assert narrow.network == whole.network.widened(0.5)
+    assert narrow.copied_share == 1
+    assert budget or narrow.budget * narrow.batch_size > 2 * whole.budget * whole.batch_size
+    assert (narrow.loss, narrow.augmentation) == (whole.loss, whole.augmentation)
+    assert "narrowed" in "".join(describe(narrow, Options(**options)))
+    assert "narrowed" not in "".join(describe(whole, Options(width=1, **options)))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"facts": FACTS},
+        {"facts": replace(UNFAMILIAR, survival={8: 0.6, 4: 0.8})},
+        {"facts": replace(UNFAMILIAR, images=2000, views=2000)},
+        {"hardware": GPU},
+        {"seconds": 7200},
+        {"steps": 100},
+        {"epochs": 5},
+        {"preset": "accurate"},
+        {"init": "runs/mine"},
+    ],
+)
+def test_otherwise_a_start_keeps_its_width(change):
+    options = {"start": START, "facts": UNFAMILIAR, "init": "builtin"} | change
+    plan = plan_of(**options)
+    assert plan.network.widths == START.architecture.widths
+    assert "narrowed" not in "".join(describe(plan, Options(init=options["init"])))
 
 
 def test_a_start_gets_milder_class_weights_unless_the_user_chooses():
