@@ -126,9 +126,8 @@ VALIDATION_SHARE, CACHING_SHARE = 0.1, 0.35  # of the work, at most
 # Shares of the base rate. The fewer the images, and the more like its own, the more of a start should be kept.
 INIT_IMAGES, INIT_RATES = (50, 500), (0.06, 0.25)
 FAMILIARITIES, UNFAMILIAR_RATE = (0.25, 0.55), 0.5
-# On data that builtin does not know, a CPU's time goes further in more steps of a narrower network.
-NARROW_WIDTH, CROPS_FOR_FULL_WIDTH = 0.5, 50_000
-NARROW_CROPS = 2.5  # times as many in a default budget, which then takes about as long
+# On data that builtin does not know, a short time goes further in more steps of a narrower network.
+NARROW_WIDTH, CROPS_FOR_FULL_WIDTH = 0.5, 10_000
 BESIDE_BACKBONE_RATE = 0.5
 WARM_BALANCE = 0.5  # of the class balance: a start finds rare classes sooner, and full weights would overstate them
 BACKBONE_RATE = 0.006 * BASE_RATES["muon"]  # so that fine-tuning keeps what was learned
@@ -207,18 +206,12 @@ def _crop_share(facts: Facts, crop: int) -> float:
     return math.prod(min(1, crop / side) for side in facts.sizing.size)
 
 
-def _default_crops(preset: Preset, facts: Facts) -> float:
-    """A default budget does not grow with every tile of large photos."""
-    return max(preset.epochs * max(min(facts.views, 2 * facts.images), facts.views / 6), FEWEST_CROPS)
-
-
-def _narrowed(network: Architecture, options: Options, facts: Facts, work: float, crops: float) -> Architecture:
-    """For a CPU's `work`, or else for that many crops. Where the user fixes the steps, cheaper ones buy nothing."""
-    is_free = options.init == "builtin" and not (options.width or options.steps or options.epochs)
-    if not is_free or network.backbone or network.fine or facts.familiarity > FAMILIARITIES[0]:
+def _narrowed(network: Architecture, options: Options, facts: Facts, work: float) -> Architecture:
+    """`work` is what a time budget buys. A user's own starting model, or width, stays as it is."""
+    is_plain = options.init == "builtin" and not (options.width or network.backbone or network.fine)
+    if not (work and is_plain) or facts.familiarity > FAMILIARITIES[0]:
         return network
-    if work:
-        crops = work / (3 * _operations(network, facts)[1] * _crop_share(facts, AUGMENTATION.crop))
+    crops = work / (3 * _operations(network, facts)[1] * _crop_share(facts, AUGMENTATION.crop))
     return network.widened(NARROW_WIDTH) if crops < CROPS_FOR_FULL_WIDTH else network
 
 
@@ -288,9 +281,7 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
     # On a CPU, a time budget buys a known number of operations.
     on_cpu = hardware.device == "cpu"
     work = options.seconds * hardware.flops if options.seconds and on_cpu else 0
-    crops, full = _default_crops(preset, facts), _network(preset, options, facts, start)
-    network = _narrowed(full, options, facts, work, crops) if on_cpu else full
-    crops *= 1 if network == full else NARROW_CROPS
+    network = _narrowed(_network(preset, options, facts, start), options, facts, work)
 
     copied, whole_share, copied_share = _copied(network, start)
     is_warm, has_learned = whole_share > 0.5, copied_share > 0.5  # a narrowed start is not warm, but it learns sooner
@@ -299,6 +290,8 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
     teacher = _teacher(options, hardware)
 
     backbone_cost, cost = _operations(network, facts)
+    # A default budget does not grow with every tile of large photos.
+    crops = max(preset.epochs * max(min(facts.views, 2 * facts.images), facts.views / 6), FEWEST_CROPS)
     cached_work = backbone_cost * facts.views + 3 * cost * _crop_share(facts, AUGMENTATION.crop) * crops
     finetune, work = _finetuning(options, facts, hardware, backbone_cost, work, cached_work)
     for cells in (1.5, 1) if work and not finetune and is_new_backbone else ():
@@ -384,7 +377,7 @@ def describe(plan: Plan, options: Options) -> list[str]:
         + (f" for fresh layers and {rates['copied']:.2g} for copied ones" if is_gentle else ""),
     }
     if plan.init == "builtin" and not (options.width or plan.optimiser.copied):
-        lines["Width"] = "narrowed for more steps, as builtin does not know such images; --width 1 keeps all of it"
+        lines["Width"] = "narrowed, as the time is short and builtin does not know such images; --width 1 keeps it"
     if plan.holdout:
         lines["Validation"] = f"on {plan.holdout:.0%} of the training images; --holdout 0 trains on them all"
     if options.teacher:

@@ -144,13 +144,11 @@ def test_a_start_sees_small_pictures_only_of_large_unfamiliar_shapes(start, surv
     assert ("shrunk at first" in "".join(describe(plan, Options()))) == starts_small
 
 
-@pytest.mark.parametrize("budget", [{}, {"seconds": 180}])
-def test_on_unfamiliar_data_a_cpu_makes_more_steps_of_a_narrower_builtin(budget):
-    options = {"init": "builtin", **budget}
+def test_on_unfamiliar_data_a_short_time_gets_a_narrower_builtin():
+    options = {"init": "builtin", "seconds": 180}
     narrow, whole = (plan_of(start=START, facts=UNFAMILIAR, width=each, **options) for each in (None, 1))
     assert narrow.network == whole.network.widened(0.5)
     assert narrow.copied_share == 1
-    assert budget or narrow.budget * narrow.batch_size > 2 * whole.budget * whole.batch_size
     assert (narrow.loss, narrow.augmentation) == (whole.loss, whole.augmentation)
     assert "narrowed" in "".join(describe(narrow, Options(**options)))
     assert "narrowed" not in "".join(describe(whole, Options(width=1, **options)))
@@ -161,17 +159,15 @@ def test_on_unfamiliar_data_a_cpu_makes_more_steps_of_a_narrower_builtin(budget)
     [
         {"facts": FACTS},
         {"facts": replace(UNFAMILIAR, survival={8: 0.6, 4: 0.8})},
-        {"facts": replace(UNFAMILIAR, images=2000, views=2000)},
         {"hardware": GPU},
-        {"seconds": 7200},
-        {"steps": 100},
-        {"epochs": 5},
+        {"seconds": 900},
+        {"seconds": None},
         {"preset": "accurate"},
         {"init": "runs/mine"},
     ],
 )
 def test_otherwise_a_start_keeps_its_width(change):
-    options = {"start": START, "facts": UNFAMILIAR, "init": "builtin"} | change
+    options = {"start": START, "facts": UNFAMILIAR, "init": "builtin", "seconds": 180} | change
     plan = plan_of(**options)
     assert plan.network.widths == START.architecture.widths
     assert "narrowed" not in "".join(describe(plan, Options(init=options["init"])))
