@@ -38,7 +38,8 @@ HOME = WORK / "suite"
 MEASURES = {"drive": "Dice", "deepcrack": "mIoU", "dubai": "mIoU", "facades": "mIoU", "kvasir": "IoU by image"}
 PEER_TRIALS = (("adamw", 3e-4), ("adamw", 2e-3), ("muon", 4e-3), ("muon", 0.015), ("muon", 0.04))
 TRIAL_SETS, TRIAL_HOLDOUT = ("drive", "facades"), 0.15
-TRIAL_STEPS = {"pretrained-unet": 50, "small-unet": 60, "yolo": 200}  # about a minute of one core without bfloat16
+# Trials that are too short favour high rates, at which a pretrained encoder forgets what it knows.
+TRIAL_STEPS = {"pretrained-unet": 200, "small-unet": 60, "yolo": 200}
 RESULTS = HOME / "results.json"
 
 
