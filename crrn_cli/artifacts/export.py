@@ -33,7 +33,8 @@ def export_onnx(network: Network, card: Card) -> bytes:
             },
         )
     graph = onnx.load_from_string(file.getvalue())
-    graph = quantise(graph, card.ranges)
+    if card.ranges:
+        quantise(graph.graph, card.ranges)
     onnx.helper.set_model_props(graph, {CARD_KEY: card.to_json()})
     graph.doc_string = (
         "image: uint8 RGB (batch, height, width, 3), sides in multiples of 32, near the size in the metadata. "

@@ -34,6 +34,7 @@ class OnnxRuntime:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4  # errors arrive as exceptions
+        options.add_free_dimension_override_by_name("batch", 1)
         # A graph may name other files that hold its weights. Under the null device there are none.
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
         self.path = path

@@ -71,9 +71,16 @@ class Stem(nn.Module):
         self.weight = nn.Parameter(torch.randn(width, len(self.basis)) * 0.6 / len(self.basis) ** 0.5)
         self.norm = nn.BatchNorm2d(width)
 
+    def _kernel(self) -> Tensor:
+        return (self.weight @ self.basis).reshape(-1, 3, PATCH, PATCH)
+
     def forward(self, image: Tensor) -> Tensor:
-        kernel = (self.weight @ self.basis).reshape(-1, 3, PATCH, PATCH)
-        return self.norm(functional.conv2d(image, kernel, stride=PATCH))
+        return self.norm(functional.conv2d(image, self._kernel(), stride=PATCH))
+
+    def folded(self) -> nn.Module:
+        plain = nn.Conv2d(3, len(self.weight), PATCH, PATCH, bias=False, device="meta").eval()
+        plain.weight = nn.Parameter(self._kernel().detach())
+        return nn.Sequential(nn.utils.fuse_conv_bn_eval(plain, self.norm))
 
 
 class Stage(nn.Module):

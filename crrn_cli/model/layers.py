@@ -12,14 +12,22 @@ class ConvNorm(nn.Sequential):
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
         super().__init__(Conv2d(inputs, outputs, kernel, stride), nn.BatchNorm2d(outputs))
 
+    def folded(self) -> nn.Module:
+        return nn.Sequential(nn.utils.fuse_conv_bn_eval(*self))
+
 
 def with_norms_folded(network: nn.Module) -> nn.Module:
     """A copy for inference, with one kernel in place of each convolution and its norm."""
     network = copy.deepcopy(network).eval()
-    for module in list(network.modules()):
-        if isinstance(module, ConvNorm):
-            module[0], module[1] = nn.utils.fuse_conv_bn_eval(*module), nn.Identity()
+    for name, module in list(network.named_modules()):
+        if fold := getattr(module, "folded", None):
+            network.set_submodule(name, fold().eval())
     return network
+
+
+def doubled(maps: Tensor) -> Tensor:
+    """Unlike `resize`, an exported graph need not work out the size."""
+    return functional.interpolate(maps, scale_factor=2, mode="bilinear", align_corners=False)
 
 
 def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:

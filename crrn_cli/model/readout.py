@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from crrn_cli.model.config import Architecture
 from crrn_cli.model.embedding import PATCH
-from crrn_cli.model.layers import ConvNorm, resize
+from crrn_cli.model.layers import ConvNorm, doubled, resize
 from crrn_cli.sizing import BLOCK
 
 
@@ -47,7 +47,7 @@ class FineDecoder(nn.Module):
         self.residuals = nn.ModuleList(ConvNorm(config.fine, config.fine, 3) for _ in range(2))
 
     def forward(self, x: Tensor, patches: Tensor) -> Tensor:
-        x = self.skip(patches).add_(resize(self.narrow(x), patches.shape[2:])).relu_()
+        x = self.skip(patches).add_(doubled(self.narrow(x))).relu_()
         for residual in self.residuals:
             x = residual(x).add_(x).relu_()
         return x
@@ -72,7 +72,7 @@ class Decoder(nn.Module):
         patches, middle, coarse = maps
         x = (resize(self.context(context), coarse.shape[2:]) + coarse).relu_()
         x = self.mix(x).add_(x).relu_()
-        x = self.skip(middle).add_(resize(self.narrow(x), middle.shape[2:])).relu_()
+        x = self.skip(middle).add_(doubled(self.narrow(x))).relu_()
         if self.refine:
             x = self.refine(x).add_(x).relu_()
         if self.fine:

@@ -59,7 +59,7 @@ class Scan(nn.Module):
         h_hats: list[Tensor] = []
         for step, Ux_b in enumerate(blocks.to_diagonals(self._Ux_b(x))):
             h_hat = relu(self._plus_Wh(Ux_b, blocks.predecessors(h), step) if h else Ux_b)
-            h_hats.append(blocks.by_block(h_hat, step))
+            h_hats.append(h_hat)
             if self.config.recurrent and (gives_h or step + 1 < len(blocks.lengths)):  # else nothing reads the state
-                h.append(blocks.by_block(relu(h_hat + self.F(h_hat)) if self.F else h_hat, step))
+                h.append(relu(h_hat + self.F(h_hat)) if self.F else h_hat)
         return blocks.to_grid(h if gives_h and h else h_hats)

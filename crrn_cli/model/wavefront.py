@@ -33,13 +33,10 @@ class Wavefront(NamedTuple):
         ordered = values.reshape(sweeps * blocks, -1).index_select(0, self.order).reshape(sweeps, blocks, -1)
         return [each.reshape(sweeps, -1, hidden) for each in ordered.split(self.lengths, 1)]
 
-    def by_block(self, values: Tensor, step: int) -> Tensor:
-        """One anti-diagonal as (sweeps, its blocks, batch * hidden), which the methods below take."""
-        return values.reshape(self.sweeps, self.lengths[step], -1)
-
     def predecessors(self, h: list[Tensor]) -> Tensor:
         """Σ_pred h(u) for the anti-diagonal that follows those of `h`."""
-        return (self.adjacency[len(h)] @ torch.cat(h[-2:], 1)).reshape(self.sweeps, -1, self.hidden)
+        earlier = torch.cat(h[-2:], 1).reshape(self.sweeps, sum(self.lengths[: len(h)][-2:]), -1)
+        return (self.adjacency[len(h)] @ earlier).reshape(self.sweeps, -1, self.hidden)
 
     def to_grid(self, diagonals: list[Tensor]) -> Tensor:
         """To (batch, sweeps * hidden, rows, columns)."""

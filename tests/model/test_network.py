@@ -14,6 +14,7 @@ from crrn_cli.classes import ClassTable
 from crrn_cli.inference.runtime import OnnxRuntime
 from crrn_cli.inference.torch_runtime import TorchRuntime
 from crrn_cli.model.config import Architecture
+from crrn_cli.model.embedding import Stem
 from crrn_cli.model.layers import ConvNorm
 from crrn_cli.model.network import Network
 from crrn_cli.sizing import Sizing
@@ -69,7 +70,10 @@ def test_eight_bits_change_few_pixels(trained, crrn):
         sum(node.op_type == "QLinearConv" for node in onnx.load(name).graph.node)
         for name in ("int8.onnx", "float32.onnx")
     ]
-    assert counts == [sum(isinstance(each, ConvNorm) for each in build_network(card_of(NETWORKS["fast"])).modules()), 0]
+    modules = build_network(card_of(NETWORKS["fast"])).modules()
+    assert counts == [sum(isinstance(each, ConvNorm | Stem) for each in modules), 0]
+    onnx.checker.check_model("int8.onnx", full_check=True)
+    assert {node.domain for node in onnx.load("int8.onnx").graph.node} == {""}  # so that any runtime knows them
     shutil.copy(trained / "model.safetensors", "alone.safetensors")
     rgb = scene(300)[0]
     int8, float32, again = (Labeler(name).label(rgb) for name in ("int8.onnx", "float32.onnx", "alone.safetensors"))
