@@ -88,5 +88,11 @@ def transfer(source: Network, source_card: Card, target: Network, target_card: C
                     known = old_rows[match]  # a class has one row for each subpixel
                     known = known if len(row) == len(known) else known.mean(0).expand(len(row), *known.shape[1:])
                     Tensor.copy_(*shared_parts(row, known))
+        elif name == "readout.context.0.weight":  # its inputs are grouped by sweep
+            by_sweep = (
+                new[name].unflatten(1, (target.config.sweeps, -1)),
+                old[name].unflatten(1, (source.config.sweeps, -1)),
+            )
+            Tensor.copy_(*shared_parts(*by_sweep))
         elif is_same_backbone or not name.startswith("backbone."):
             Tensor.copy_(*shared_parts(new[name], old[name]))

@@ -114,6 +114,14 @@ def test_a_head_is_carried_over_by_class_name(name, step):
     torch.testing.assert_close(new(pixels)[:, 1:, step - 1 :: step, ::step], old(pixels)[:, [2, 0]])
 
 
+def test_a_narrower_network_reads_each_sweep_with_that_sweeps_weights():
+    old_card, new_card = card_of(NETWORKS["fast"]), card_of(NETWORKS["fast"].widened(0.5))
+    old, new = build_network(old_card), build_network(new_card)
+    transfer(old, old_card, new, new_card)
+    wide, narrow = (each.readout.context[0].weight[0].flatten() for each in (old, new))
+    assert narrow.tolist() == [weight for sweep in wide.chunk(4) for weight in sweep[:32].tolist()]
+
+
 def test_a_backbone_is_carried_over_to_another_size():
     old_card, new_card = card_of(NETWORKS["accurate"]), card_of(NETWORKS["accurate"], size=(128, 64))
     old, new = build_network(old_card), build_network(new_card)
