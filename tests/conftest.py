@@ -12,7 +12,7 @@ from tests.support import ROOT, mask_folder
 
 # Tests run side by side, and threads that spin for a core would slow them all.
 os.environ["OMP_NUM_THREADS"] = "1"
-os.environ["PYTHONPATH"] = str(ROOT)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 os.environ["COLUMNS"] = "200"
 
 settings.register_profile(

@@ -64,8 +64,8 @@ class Labeler:
     ) -> None:
         if not scales or not all(0.25 <= scale <= 4 for scale in scales) or not -2 <= balance <= 2:
             raise CrrnError("Scales must lie between 0.25 and 4, and the balance between -2 and 2.")
-        self._runtime = open_runtime(locate_model(model), device, threads) if isinstance(model, str | Path) else model
-        self.card = self._runtime.card
+        self.runtime = open_runtime(locate_model(model), device, threads) if isinstance(model, str | Path) else model
+        self.card = self.runtime.card
         self.classes = list(self.card.classes.names)
         self.sizing = replace(self.card.sizing, mode="tiles") if tiles else self.card.sizing
         self.options = (balance, flip, tuple(scales), tiles)
@@ -188,10 +188,10 @@ class Labeler:
 
     def _predict(self, image: np.ndarray) -> np.ndarray:
         count_step()
-        logits = self._runtime(image)
+        logits = self.runtime(image)
         if len(logits) != len(self.classes) or not math.isfinite(logits[0, 0, 0]):
             raise CrrnError("The model's output does not fit its classes. Train or export it again.")
-        return (logits + self._runtime(cv2.flip(image, 1))[:, :, ::-1]) / 2 if self._flip else logits
+        return (logits + self.runtime(cv2.flip(image, 1))[:, :, ::-1]) / 2 if self._flip else logits
 
 
 def without_missing(ids: np.ndarray, missing: np.ndarray | None) -> np.ndarray:

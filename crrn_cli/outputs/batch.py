@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +20,14 @@ from crrn_cli.outputs.inputs import POLYGONS, Input, is_video
 from crrn_cli.outputs.jobs import EXTRACTS, Job, Planner
 from crrn_cli.outputs.measurements import Measurements, PixelArea, count_objects, read_pixel_area
 from crrn_cli.utils.files import file_lock, remove_abandoned
-from crrn_cli.utils.parallel import thread_map
+from crrn_cli.utils.parallel import CORES, thread_map
 from crrn_cli.utils.progress import SILENT, Reporter
 
 LONGEST_JPEG_SIDE = 65_500
 LARGE = 2_000_000  # pixels, from which a second thread for the map pays
+PROCESSES = min(CORES, 16)
+MANY_PHOTOS, FEWEST_PROCESSES = 1000, 6  # from which processes beat threads, with their start counted
+LARGE_FILE = 10_000_000  # bytes: that many processes with such images would take too much memory
 
 
 @dataclass(frozen=True)
@@ -98,41 +102,56 @@ def label_photo(labeler: Labeler, job: Job, request: Request) -> Measurements:
         return finish_mask()
 
 
+def _run(labeler: Labeler, job: Job, request: Request, reporter: Reporter) -> Result:
+    done = job.done if request.skip_done else None
+    if is_video(job.input):
+        from crrn_cli.outputs.video import count_frames, label_video
+
+        frames = count_frames(job.targets["overlay"]) if done else label_video(labeler, job, reporter)
+        return Result(job, frames=frames, was_skipped=bool(done))
+    if not done or (request.measures and done.uncertainty is None):
+        return Result(job, label_photo(labeler, job, request))
+    ids = read_mask(job.targets["mask"]).values
+    pixels = count_ids(ids)[: len(labeler.classes)]
+    return Result(job, _measure(labeler, job, ids, pixels, done.uncertainty, request), was_skipped=True)
+
+
+def _attempt(labeler: Labeler, job: Job, request: Request, reporter: Reporter = SILENT) -> Result:
+    try:
+        result = _run(labeler, job, request, reporter)
+    except WriteError:
+        raise  # every other file would fail too
+    except CrrnError as error:
+        return Result(job, error=error)
+    for path in job.stale:
+        path.unlink(missing_ok=True)
+    return result
+
+
+def _label_photos(
+    labeler: Labeler, photos: list[Input], planner: Planner, request: Request, reporter: Reporter
+) -> Iterator[Result]:
+    attempt, jobs = partial(_attempt, request=request), planner.jobs(photos, labeler.card.intensity.files)
+    sizes = (each.path.stat().st_size for each in photos if each.path.exists())
+    if len(photos) < MANY_PHOTOS or PROCESSES < FEWEST_PROCESSES or max(sizes, default=0) > LARGE_FILE:
+        yield from thread_map(partial(attempt, labeler), jobs, reporter=reporter)
+        return
+    from crrn_cli.inference.workers import in_processes
+
+    with in_processes(attempt, labeler, PROCESSES) as remote:
+        yield from thread_map(remote, jobs, PROCESSES)
+
+
 def label_files(
     labeler: Labeler, inputs: list[Input], out: Path, request: Request, reporter: Reporter = SILENT
 ) -> Iterator[Result]:
     """Photos in order, then videos. A file that fails gives a result with an error, and the rest go on."""
-
-    def run(job: Job) -> Result:
-        done = job.done if request.skip_done else None
-        if is_video(job.input):
-            from crrn_cli.outputs.video import count_frames, label_video
-
-            frames = count_frames(job.targets["overlay"]) if done else label_video(labeler, job, reporter)
-            return Result(job, frames=frames, was_skipped=bool(done))
-        if not done or (request.measures and done.uncertainty is None):
-            return Result(job, label_photo(labeler, job, request))
-        ids = read_mask(job.targets["mask"]).values
-        pixels = count_ids(ids)[: len(labeler.classes)]
-        return Result(job, _measure(labeler, job, ids, pixels, done.uncertainty, request), was_skipped=True)
-
-    def attempt(job: Job) -> Result:
-        try:
-            result = run(job)
-        except WriteError:
-            raise  # every other file would fail too
-        except CrrnError as error:
-            return Result(job, error=error)
-        for path in job.stale:
-            path.unlink(missing_ok=True)
-        return result
-
     with file_lock(out, wait=True, is_folder=True):
         for folder in {each.folder for each in inputs}:
             remove_abandoned(out / folder)
             remove_abandoned(out / POLYGONS / folder)
         planner = Planner(out, request.kinds, (labeler.card.digest, labeler.options))
         photos = [each for each in inputs if not is_video(each.path)]
-        jobs = planner.jobs(photos, labeler.card.intensity.files)
-        yield from reporter.track("Labeling", thread_map(attempt, jobs, reporter=reporter), len(photos))
-        yield from map(attempt, planner.jobs(each for each in inputs if is_video(each.path)))
+        yield from reporter.track("Labeling", _label_photos(labeler, photos, planner, request, reporter), len(photos))
+        for job in planner.jobs(each for each in inputs if is_video(each.path)):
+            yield _attempt(labeler, job, request, reporter)
