@@ -43,7 +43,6 @@ def shrink(archive: Path, out: Path) -> None:
 
 def throughput(name: str, network: torch.nn.Module, dataset: Dataset, device: torch.device, batch: int) -> None:
     sampler, step = training_parts(network, dataset, device, plan_for(dataset, device, batch_size=batch))
-    step.graphed = device.type == "cuda"
     numbers = count()
 
     def ten_steps() -> float:

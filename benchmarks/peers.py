@@ -10,7 +10,12 @@ from benchmarks.measure import WORK
 from crrn_cli.model.layers import ConvNorm
 
 PEERS = {"yolo": "YOLO26n-sem", "fpn": "smp FPN, ResNet-18", "unet": "smp U-Net, ResNet-18"}
-SUITE_PEERS = {"pretrained-unet": "smp U-Net, pretrained ResNet-18", "small-unet": "Small U-Net", "yolo": PEERS["yolo"]}
+SUITE_PEERS = {
+    "pretrained-unet": "smp U-Net, pretrained ResNet-18",
+    "small-unet": "Small U-Net",
+    "yolo": PEERS["yolo"],
+    "nnunet": "nnU-Net's network",
+}
 
 
 class Yolo(nn.Module):
@@ -78,11 +83,36 @@ class SmallUnet(nn.Module):
         return self.head(nn.functional.avg_pool2d(x, self.pool) if self.training else x)
 
 
+class NnUnet(nn.Module):
+    """The 2D network as nnU-Net's planner builds it for a patch of 128 pixels. It needs a GPU."""
+
+    WIDTHS = (32, 64, 128, 256, 512, 512)
+
+    def __init__(self, classes: int, stride: int) -> None:
+        super().__init__()
+        from dynamic_network_architectures.architectures.unet import PlainConvUNet
+
+        self.head, self.pool = nn.Conv2d(self.WIDTHS[0], classes, 1), min(stride, 4)
+        stages = len(self.WIDTHS)
+        self.body = PlainConvUNet(
+            3, stages, self.WIDTHS, nn.Conv2d, 3, [1] + [2] * (stages - 1), 2, classes, 2,
+            conv_bias=True, norm_op=nn.InstanceNorm2d, norm_op_kwargs={"affine": True},
+            nonlin=nn.LeakyReLU, nonlin_kwargs={"inplace": True},
+        )  # fmt: skip
+        self.body.apply(self.body.initialize)
+        self.body.decoder.seg_layers = nn.ModuleList([nn.Identity()])  # crrn's loss has no deep supervision
+
+    def forward(self, pixels: Tensor, *_: object) -> Tensor:
+        x = self.body((pixels - 116) / 64)
+        return self.head(nn.functional.avg_pool2d(x, self.pool) if self.training else x)
+
+
 def build_peer(name: str, classes: int, stride: int = 4) -> nn.Module:
     """`stride` is that of the logits which crrn's plan finds fine enough."""
     if name == "yolo":
         return Yolo(classes)
-    return SmallUnet(classes, stride) if name == "small-unet" else Smp(name, classes, stride)
+    unet = {"small-unet": SmallUnet, "nnunet": NnUnet}.get(name)
+    return unet(classes, stride) if unet else Smp(name, classes, stride)
 
 
 def yolo_checkpoint(dataset: str) -> Path:

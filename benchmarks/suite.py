@@ -39,7 +39,7 @@ MEASURES = {"drive": "Dice", "deepcrack": "mIoU", "dubai": "mIoU", "facades": "m
 PEER_TRIALS = (("adamw", 3e-4), ("adamw", 2e-3), ("muon", 4e-3), ("muon", 0.015), ("muon", 0.04))
 TRIAL_SETS, TRIAL_HOLDOUT = ("drive", "facades"), 0.15
 # Trials that are too short favour high rates, at which a pretrained encoder forgets what it knows.
-TRIAL_STEPS = {"pretrained-unet": 200, "small-unet": 60, "yolo": 200}
+TRIAL_STEPS = {"pretrained-unet": 200, "small-unet": 60, "yolo": 200, "nnunet": 200}
 RESULTS = HOME / "results.json"
 
 

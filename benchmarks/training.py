@@ -47,7 +47,8 @@ def training_parts(network: torch.nn.Module, dataset: Dataset, device: torch.dev
     loss = Loss(class_weights(sampler.repeats @ cache.class_pixels, plan.loss), plan.loss)
     student = lay_out(Student(network).to(device), device.type)
     optimiser = Optimiser(student.parameters_by_name(), plan.optimiser, plan.bfloat16)
-    return sampler, Step(student, loss, optimiser, device, plan.bfloat16)
+    graphed = device.type == "cuda" and cache.is_resident
+    return sampler, Step(student, loss, optimiser, device, plan.bfloat16, graphed=graphed)
 
 
 def fit(network: torch.nn.Module, dataset: Dataset, device: torch.device, plan: Plan) -> int:
