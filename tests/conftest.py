@@ -29,16 +29,6 @@ def pytest_runtest_setup(item):
             pytest.skip("no NVIDIA GPU")
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item, call):
-    """On the newest Python, CI has only what labeling and preparing need."""
-    report = yield
-    error = call.excinfo and call.excinfo.value
-    if isinstance(error, ModuleNotFoundError) and error.name in os.environ.get("CRRN_TEST_WITHOUT", "").split():
-        report.outcome, report.longrepr = "skipped", (str(item.path), 0, f"needs {error.name}")
-    return report
-
-
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

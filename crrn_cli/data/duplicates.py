@@ -103,7 +103,8 @@ def near_duplicates(thumbnails: Sequence[np.ndarray]) -> list[Link]:
         return any(_share_detail(thumbnails[first], _turned(thumbnails[second], turn), may_align) for turn in turns)
 
     likely = np.flatnonzero(best >= WORTH_ALIGNING)
-    parts = thread_map(lambda part: list(filter(are_alike, part)), np.array_split(likely, len(likely) // 64 + 1))
+    runs: list[list[int]] = [run.tolist() for run in np.array_split(likely, len(likely) // 64 + 1)]
+    parts = thread_map(lambda run: list(filter(are_alike, run)), runs)
     return [(int(pairs[index, 0]), int(pairs[index, 1])) for part in parts for index in part]
 
 

@@ -5,15 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from crrn_cli.errors import CrrnError, WriteError
 from crrn_cli.utils.files import cache_folder, short_hash, write_bytes
 from crrn_cli.utils.parallel import thread_map
 from crrn_cli.utils.progress import SILENT, Reporter
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 OUTSIDE, UNREVIEWED = "outside the patterns", "labelled by a model and not reviewed"  # reasons to leave files out
 EXAMPLES, MOST_LINES = 3, 12
@@ -33,7 +29,7 @@ class Findings:
     left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # names, by reason
     notes: list[str] = field(default_factory=list)
 
-    def survey(self, task: str, function: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[T, R]]:
+    def survey[T, R](self, task: str, function: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[T, R]]:
         """Run `function` on all cores, and yield each item that it did not refuse, with its result."""
 
         def attempt(item: T) -> tuple[T, R | CrrnError]:

@@ -3,15 +3,12 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import Generic, TypeVar
 
 from crrn_cli.data.words import compose, fold, place
 from crrn_cli.images import IMAGE_SUFFIXES
 
-T = TypeVar("T")
 
-
-class Matcher(Generic[T]):
+class Matcher[T]:
     """Items filed under keys, with traits that tell apart those of one key. Every lookup is by hash."""
 
     def __init__(self) -> None:
@@ -46,7 +43,7 @@ def _places(folders: Iterable[str]) -> list[str]:
     return [name for name in map(place, folders) if name]
 
 
-class FileMatcher(Generic[T]):
+class FileMatcher[T]:
     """Finds files by the names that other files call them, whatever the case, the Unicode form or the suffix."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import numpy as np
@@ -20,9 +20,6 @@ from crrn_cli.artifacts.card import Card
 from crrn_cli.errors import CrrnError
 from crrn_cli.inference.labeler import Labeler
 from crrn_cli.utils.parallel import count_step
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class _RemoteRuntime:
@@ -40,14 +37,16 @@ def _raised(message: Any) -> Any:
     return message
 
 
-def _caught(function: Callable[..., R], *arguments: object) -> R | Exception:
+def _caught[R](function: Callable[..., R], *arguments: object) -> R | Exception:
     try:
         return function(*arguments)
     except Exception as error:
         return error
 
 
-def _work(function: Callable[[Labeler, T], R], labeler: Labeler, connection: Connection, most_pixels: int) -> None:
+def _work[T, R](
+    function: Callable[[Labeler, T], R], labeler: Labeler, connection: Connection, most_pixels: int
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process decides when to stop
     cv2.setNumThreads(1)
     Image.MAX_IMAGE_PIXELS = most_pixels
@@ -58,7 +57,7 @@ def _work(function: Callable[[Labeler, T], R], labeler: Labeler, connection: Con
 
 
 @contextmanager
-def in_processes(function: Callable[[Labeler, T], R], labeler: Labeler, count: int) -> Iterator[Callable[[T], R]]:
+def in_processes[T, R](function: Callable[[Labeler, T], R], labeler: Labeler, count: int) -> Iterator[Callable[[T], R]]:
     """`function` with that labeler, for `count` threads to call at once. It must not return an array."""
     context, idle, workers = multiprocessing.get_context("spawn"), SimpleQueue[Connection](), {}
     bare = copy.copy(labeler)

@@ -88,7 +88,7 @@ def _centres(labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray, 
     along = np.linspace(-1, 1, SIDE)
     weights = (along.repeat(SIDE), np.tile(along, SIDE), None)
     rows, columns, areas = (
-        np.stack([np.bincount(each.ravel(), weight, 256)[:classes] for each in labels]) for weight in weights
+        np.array([np.bincount(each.ravel(), weight, 256)[:classes] for each in labels]) for weight in weights
     )
     return rows / np.where(areas, areas, np.nan), columns / np.where(areas, areas, np.nan), areas
 

@@ -5,7 +5,7 @@ No field here has a default, so a stored plan means the same to a later release.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 import torch
@@ -22,8 +22,6 @@ from crrn_cli.sizing import Sizing
 from crrn_cli.training.facts import Facts
 from crrn_cli.training.presets import BASE_RATES, Options, Preset
 from crrn_cli.utils.devices import Hardware
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -137,7 +135,7 @@ COARSE_FINETUNING_IMAGES = 2000  # for large, unfamiliar shapes, where better fe
 FINETUNING_COST = 2.2  # of an image in a step, in passes through the backbone
 
 
-def _chosen(option: T | None, default: T) -> T:
+def _chosen[T](option: T | None, default: T) -> T:
     return default if option is None else option
 
 

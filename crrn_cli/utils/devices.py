@@ -3,15 +3,12 @@
 import ctypes
 import platform
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import nn
 
 from crrn_cli.errors import CrrnError
 from crrn_cli.utils.progress import SILENT, Reporter
-
-M = TypeVar("M", bound=nn.Module)
 
 CORE_FLOPS, BFLOAT16_SPEED_UP = 60e9, 2.5  # what one core of a recent CPU sustains in a network
 
@@ -61,7 +58,7 @@ def choose_device(name: str, reporter: Reporter = SILENT) -> torch.device:
     return torch.device(name)
 
 
-def lay_out(network: M, kind: str) -> M:
+def lay_out[M: nn.Module](network: M, kind: str) -> M:
     """In the memory layout for training on that kind of device."""
     if kind != "mps":
         return network.to(memory_format=torch.channels_last)

@@ -6,14 +6,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import TypeVar
 
 import cv2
 
 from crrn_cli.utils.progress import SILENT, Reporter
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 CORES = cv2.getNumberOfCPUs()  # unlike os.cpu_count, this respects a container's limits
 WORKERS = min(CORES, 8)  # each holds a whole image
@@ -47,7 +43,7 @@ def count_step() -> None:
             raise CancelledError
 
 
-def thread_map(
+def thread_map[T, R](
     function: Callable[[T], R], items: Iterable[T], workers: int = WORKERS, reporter: Reporter = SILENT
 ) -> Iterator[R]:
     """Like `map`, in order, and never more than a few items ahead, so memory stays bounded."""

@@ -1,9 +1,6 @@
 """How long jobs tell their caller what is going on, without printing."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class Reporter:
@@ -15,7 +12,7 @@ class Reporter:
     def advance(self, task: str, done: float, total: float | None, detail: str = "") -> None:
         """`task` has got as far as `done`."""
 
-    def track(self, task: str, items: Iterable[T], total: int | None) -> Iterator[T]:
+    def track[T](self, task: str, items: Iterable[T], total: int | None) -> Iterator[T]:
         for done, item in enumerate(items, 1):
             self.advance(task, done, total, f"{done:,}/{total:,}" if total else f"{done:,}")
             yield item

@@ -47,7 +47,9 @@ def test_dice_precision_each_image_and_the_interval_agree_with_scikit_learn(crrn
     crrn("prepare", "in", "--test-share", 0)
     scores = crrn("eval", "--masks", "theirs", "--split", "train", "--json").json
     truths, guesses = (np.array(each)[:, 5:].reshape(12, -1) for each in (truths, guesses))
-    precision, _, dice, _ = metrics.precision_recall_fscore_support(truths.ravel(), guesses.ravel(), labels=range(3))
+    precision, _, dice, _ = metrics.precision_recall_fscore_support(
+        truths.ravel(), guesses.ravel(), labels=range(3), average=None
+    )
     assert [entry["precision"] for entry in scores["classes"]] == pytest.approx(precision)
     assert [entry["dice"] for entry in scores["classes"]] == pytest.approx(dice)
     assert scores["dice"] == pytest.approx(dice.mean())
