@@ -48,10 +48,12 @@ def _by_hash(keys: np.ndarray, share: float, others: set[str]) -> np.ndarray:
         keys[is_large & (hash_fraction(keys, 0) < share)] |= LOW_BITS
     fractions = hash_fraction(keys, 0)
     if (fractions < share).all() and "train" not in others:
-        keys[keys == keys[fractions.argmax()]] |= LOW_BITS
+        highest = keys[fractions.argmax()]
+        keys[keys == highest] |= LOW_BITS
     elif share and not (fractions < share).any() and others <= {"train"} and (others or len(groups) > 1):
         is_small = np.isin(keys, groups[2 * sizes <= len(keys)])
-        keys[keys == keys[np.lexsort((fractions, ~is_small))[0]]] &= ~LOW_BITS
+        lowest = keys[np.lexsort((fractions, ~is_small))[0]]  # mypy takes minutes over deeper indexing
+        keys[keys == lowest] &= ~LOW_BITS
     return hash_fraction(keys, 0) < share
 
 
