@@ -6,6 +6,7 @@ python -m benchmarks.labeling data/siftflow.h5 [--video CLIP]
 import argparse
 import io
 import shutil
+from collections.abc import Callable
 from itertools import cycle
 from pathlib import Path
 
@@ -16,11 +17,14 @@ from PIL import Image
 from skimage import data as sample_photos
 
 from benchmarks.measure import WORK, Process, figures, milliseconds, process
-from benchmarks.peers import yolo_checkpoint
+from benchmarks.peers import Yolo, yolo_checkpoint
+from benchmarks.training import card_for
 from crrn_cli import Labeler
+from crrn_cli.artifacts.export import export_onnx
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.evaluation.evaluate import score
 from crrn_cli.images import JPEG_QUALITY
+from crrn_cli.inference.upsample import upsample_argmax
 from crrn_cli.outputs.batch import Request, label_photo
 from crrn_cli.outputs.inputs import find_inputs
 from crrn_cli.outputs.jobs import Planner
@@ -33,6 +37,20 @@ def fresh(name: str) -> Path:
 
 def label(source: Path, model: Path, repeats: int) -> Process:
     return process("crrn", "label", source, "--model", model, "--out", fresh("ours"), repeats=repeats)
+
+
+def bare_peer(weights: Path, dataset: Dataset) -> Callable[[np.ndarray], np.ndarray]:
+    """The peer's network alone on OpenVINO, with crrn's upsampling in place of its own."""
+    import openvino
+    import torch
+
+    network = Yolo(len(dataset.classes))
+    network.body = torch.load(weights, weights_only=False)["model"]
+    core = openvino.Core()
+    graph = core.read_model(export_onnx(network.eval(), card_for(dataset)))
+    graph.reshape([1, *dataset.sizing.size, 3])
+    compiled = core.compile_model(graph, "CPU", {"PERFORMANCE_HINT": "LATENCY"})
+    return lambda rgb: upsample_argmax(compiled(rgb[None])[0][0], rgb.shape[:2])
 
 
 def in_memory(model: Path, dataset: Dataset) -> dict[str, str]:
@@ -57,6 +75,8 @@ def in_memory(model: Path, dataset: Dataset) -> dict[str, str]:
 
     labeler = Labeler(model)
     report("Labeler.label", lambda index: labeler.label(rgb[index]))
+    bare = bare_peer(weights, dataset)
+    report("YOLO's network, openvino", lambda index: bare(rgb[index]))
     for kind, file in peers.items():
         peer = YOLO(file, task="semantic")
         report(
