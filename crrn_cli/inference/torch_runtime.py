@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import lru_cache
 
 import numpy as np
@@ -11,11 +11,9 @@ from torch import nn
 
 from crrn_cli.artifacts.card import Card
 from crrn_cli.errors import CrrnError
-from crrn_cli.inference.cuda_network import in_float16
 from crrn_cli.model.layers import with_norms_folded
 from crrn_cli.model.network import FromBytes
 from crrn_cli.utils.cuda_graph import CudaGraph
-from crrn_cli.utils.devices import has_fast_bfloat16
 
 KEPT_GRAPHS = 32  # one for each shape of batch
 
@@ -25,16 +23,13 @@ class TorchRuntime:
 
     def __init__(self, network: nn.Module, card: Card) -> None:
         self.card = card
+        self._network = FromBytes(with_norms_folded(network).to(memory_format=torch.channels_last))
         self._device = next(network.parameters()).device
-        network = with_norms_folded(network).to(memory_format=torch.channels_last)
-        is_recent = self._device.type == "cuda" and has_fast_bfloat16(self._device)
-        self._network = FromBytes(in_float16(network), torch.float16) if is_recent else FromBytes(network)
         self._waiting: deque[tuple[np.ndarray, Future[np.ndarray]]] = deque()
         self._turn = threading.Lock()
         if self._device.type == "cuda":
             stream = torch.cuda.Stream(self._device)
-            self._graph_for = lru_cache(KEPT_GRAPHS)(lambda shape: CudaGraph(self._forward, stream))
-            self._recorder = ThreadPoolExecutor(1)  # cuDNN plans every convolution anew in each thread
+            self._replay = lru_cache(KEPT_GRAPHS)(lambda shape: CudaGraph(self._forward, stream))
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         answer: Future[np.ndarray] = Future()
@@ -43,31 +38,24 @@ class TorchRuntime:
             jobs = [self._waiting.popleft() for _ in range(len(self._waiting))]
             for shape in {image.shape for image, _ in jobs}:
                 images, answers = zip(*(job for job in jobs if job[0].shape == shape), strict=True)
-                if self._device.type == "cuda":  # in powers of two, so that a few graphs serve every count
-                    images += images[:1] * (2 ** (len(images) - 1).bit_length() - len(images))
                 try:
-                    for each, logits in zip(answers, self.run_batch(np.stack(images)), strict=False):
+                    for each, logits in zip(answers, self.run_batch(np.stack(images)), strict=True):
                         each.set_result(logits)
                 except Exception as error:  # every waiting thread must hear of it
                     for each in answers:
                         each.set_exception(error)
         return answer.result()
 
-    @torch.no_grad()
     def _forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
-        return (
-            self._network(inputs["images"].to(self._device))
-            .to(torch.float32, memory_format=torch.contiguous_format)
-            .contiguous()
-        )
+        return self._network(inputs["images"].to(self._device)).float().contiguous()
 
+    @torch.no_grad()
     def run_batch(self, images: np.ndarray) -> np.ndarray:
         inputs = {"images": torch.from_numpy(images)}
         try:
             if self._device.type != "cuda":
                 return self._forward(inputs).cpu().numpy()
-            graph = self._graph_for(images.shape)
-            logits = graph(inputs) if graph.is_captured else self._recorder.submit(graph, inputs).result()
+            logits = self._replay(images.shape)(inputs)
             return torch.empty(logits.shape, pin_memory=True).copy_(logits).numpy()  # pinned memory fills faster
         except torch.OutOfMemoryError:
             raise CrrnError(f"{self._device} ran out of memory. Free it, or pass --device cpu.") from None

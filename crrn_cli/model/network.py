@@ -2,7 +2,6 @@
 
 import math
 
-import torch
 from torch import Tensor, nn
 
 from crrn_cli.model.config import Architecture
@@ -53,9 +52,9 @@ class Network(nn.Module):
 class FromBytes(nn.Module):
     """Takes pixels as image libraries give them: uint8 (batch, H, W, 3)."""
 
-    def __init__(self, network: nn.Module, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        self.network, self.dtype = network, dtype
+        self.network = network
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.network(image.permute(0, 3, 1, 2).to(self.dtype))
+        return self.network(image.permute(0, 3, 1, 2).float())

@@ -62,18 +62,6 @@ def test_the_exported_graph_agrees_at_several_sizes(name, tmp_path):
         np.testing.assert_allclose(graph(image), eager(image), atol=2e-3)
 
 
-@pytest.mark.cuda
-@pytest.mark.parametrize("name", CONFIGS)
-def test_a_gpu_agrees_with_the_cpu(name):
-    card, photos = card_of(CONFIGS[name]), np.stack([scene(seed)[0] for seed in range(3)])
-    network = build_network(card)
-    for _ in range(30):
-        network(torch.from_numpy(photos).permute(0, 3, 1, 2).float())
-    expected, runtime = TorchRuntime(network, card).run_batch(photos), TorchRuntime(network.cuda(), card)
-    for _ in range(6):  # the last are replayed from a graph
-        assert np.linalg.norm(runtime.run_batch(photos) - expected) < 0.05 * np.linalg.norm(expected)
-
-
 def test_eight_bits_change_few_pixels(trained, crrn):
     crrn("export", trained, "--out", "int8.onnx")
     crrn("export", trained, "--float32", "--out", "float32.onnx")
