@@ -1,69 +1,77 @@
-"""3×3 convolutions by Winograd's F(4×4, 3×3) (Lavin and Gray, 2016), for training in float32 on a CPU.
+"""3×3 convolutions by Winograd's method (Lavin and Gray, 2016), for training in float32 on a CPU.
 
 A tile of 4×4 outputs takes 36 products for each pair of channels, in place of 144. oneDNN has no such kernel for CPUs.
+Each transform is one matrix for a whole side of the map. It pads and cuts the tiles too, so neither takes a pass over
+memory, and autograd's transposed products are the backward pass.
 """
 
-from typing import Any
+import math
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-TILE, WINDOW = 4, 6
-POINTS = (0, 1, -1, 2, -1 / 2)  # and infinity. These keep the rounding errors small.
-FEWEST_CHANNELS, FEWEST_TILES = 64, 32  # with less, the transforms cost more than they save
+TILES = (4, 5, 6, 8)
+POINTS = (0, 1, -1, 2, -1 / 2, 1 / 2, -2, 4 / 3, -3 / 4)  # and infinity. These keep the rounding errors small.
+# Costs, in the products of a direct convolution
+TRANSFORM_COST, KERNEL_COST = 1.7, 100
 
 
-def _transforms() -> tuple[Tensor, Tensor, Tensor]:
-    """For flattened squares: windows (36, 36) and kernels (36, 9) to the points, and the points to tiles (16, 36)."""
+class Transforms(NamedTuple):
+    """Along one side of a map."""
 
+    from_inputs: Tensor  # (points * tiles, length)
+    from_kernel: Tensor  # (points, 3)
+    to_outputs: Tensor  # (length, points * tiles)
+
+
+@cache
+def _transforms(length: int, tile: int) -> Transforms:
     def evaluate(terms: int) -> np.ndarray:
-        return np.vstack([np.vander(POINTS, terms, increasing=True), np.eye(terms)[-1]])
+        return np.vstack([np.vander(POINTS[: tile + 1], terms, increasing=True), np.eye(terms)[-1]])
 
-    matrices = np.linalg.inv(evaluate(WINDOW)).T, evaluate(3), evaluate(TILE).T
-    window, kernel, tile = (torch.from_numpy(np.kron(each, each).astype(np.float32)) for each in matrices)
-    return window, kernel, tile
+    def for_each_tile(matrix: np.ndarray, padding: int) -> np.ndarray:
+        windows = [np.eye(matrix.shape[1], length, start - padding) for start in range(0, length, tile)]
+        return np.stack([matrix @ window for window in windows], 1).reshape(-1, length)
 
-
-FROM_WINDOWS, FROM_KERNELS, TO_TILES = _transforms()
-
-
-def _windows(x: Tensor) -> Tensor:
-    """(batch, channels, H, W) to the overlapping windows at the points: (36, tiles, channels)."""
-    padded = functional.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1 + -x.shape[3] % TILE, 1, 1 + -x.shape[2] % TILE))
-    windows = padded.unfold(1, WINDOW, TILE).unfold(2, WINDOW, TILE).permute(4, 5, 0, 1, 2, 3)
-    return (FROM_WINDOWS @ windows.reshape(WINDOW**2, -1)).view(WINDOW**2, -1, x.shape[1])
+    matrices = for_each_tile(np.linalg.inv(evaluate(tile + 2)).T, 1), evaluate(3), for_each_tile(evaluate(tile), 0).T
+    with torch.inference_mode(False):  # the result is cached
+        return Transforms(*(torch.from_numpy(np.ascontiguousarray(each, np.float32)) for each in matrices))
 
 
-def _kernels(weight: Tensor) -> Tensor:
-    """(outputs, inputs, 3, 3) to (36, outputs, inputs)."""
-    return (FROM_KERNELS @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, *weight.shape[:2])
+def _each(matrix: Tensor, values: Tensor) -> Tensor:
+    """`matrix @ values` would copy the values to make one product of them."""
+    return torch.bmm(matrix.expand(len(values), -1, -1), values)
 
 
-def _maps(points: Tensor, shape: torch.Size) -> Tensor:
-    """(36, tiles, channels) to maps of that batch, height and width."""
-    batch, _, height, width = shape
-    tiles = (TO_TILES @ points.flatten(1)).view(TILE, TILE, batch, -(-height // TILE), -(-width // TILE), -1)
-    return tiles.permute(2, 3, 0, 4, 1, 5).flatten(3, 4).flatten(1, 2)[:, :height, :width].permute(0, 3, 1, 2)
+def winograd(x: Tensor, weight: Tensor, tile: int) -> Tensor:
+    """What `conv2d` gives with a padding of 1."""
+    batch, channels, height, width = x.shape
+    down, across, points = _transforms(height, tile), _transforms(width, tile), tile + 2
+    kernels = torch.kron(down.from_kernel, across.from_kernel) @ weight.permute(2, 3, 1, 0).reshape(9, -1)
+    values = _each(down.from_inputs, x.permute(3, 2, 0, 1).reshape(width, height, -1))
+    values = _each(across.from_inputs, values.view(width, points, -1).transpose(0, 1))
+    values = values.view(points**2, -1, channels) @ kernels.view(points**2, channels, -1)
+    values = _each(across.to_outputs, values.view(points, across.to_outputs.shape[1], -1))
+    values = _each(down.to_outputs, values.transpose(0, 1).reshape(width, down.to_outputs.shape[1], -1))
+    return values.view(width, height, batch, -1).permute(2, 3, 1, 0).contiguous(memory_format=torch.channels_last)
 
 
-class Winograd(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
-        windows = _windows(x)
-        context.save_for_backward(windows, weight)
-        return _maps(windows @ _kernels(weight).mT, x.shape)
+@cache
+def best_tile(shape: tuple[int, ...], outputs: int) -> int | None:
+    """For inputs of that shape, forward and backward. None if a direct convolution costs less."""
+    batch, inputs, height, width = shape
 
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        windows, weight = context.saved_tensors
-        height, width = gradient.shape[2:]
-        tiles = functional.pad(gradient.permute(0, 2, 3, 1), (0, 0, 0, -width % TILE, 0, -height % TILE))
-        tiles = tiles.unfold(1, TILE, TILE).unfold(2, TILE, TILE).permute(4, 5, 0, 1, 2, 3)
-        points = (TO_TILES.T @ tiles.reshape(TILE**2, -1)).view(WINDOW**2, -1, len(weight))
-        kernels = (FROM_KERNELS.T @ (points.mT @ windows).flatten(1)).view(3, 3, *weight.shape[:2])
-        return _maps(_windows(gradient) @ _kernels(weight.flip(2, 3)), gradient.shape), kernels.permute(2, 3, 0, 1)
+    def cost(tile: int) -> float:
+        rows, columns = ((tile + 2) * math.ceil(side / tile) for side in (height, width))
+        transforms = 2 * batch * (inputs + outputs) * rows * width * (height + columns)
+        products = (3 * batch * rows * columns + KERNEL_COST * (tile + 2) ** 2) * inputs * outputs
+        return TRANSFORM_COST * transforms + products
+
+    tile = min(TILES, key=cost)
+    return tile if cost(tile) < 3 * 9 * math.prod(shape) * outputs else None
 
 
 class Conv2d(nn.Conv2d):
@@ -71,10 +79,10 @@ class Conv2d(nn.Conv2d):
 
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
         super().__init__(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
-        self._is_suited = (kernel, stride) == (3, 1) and min(inputs, outputs) >= FEWEST_CHANNELS
+        self._is_suited = (kernel, stride) == (3, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         is_plain = self.training and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if self._is_suited and is_plain and x[:, 0].numel() >= FEWEST_TILES * TILE**2:
-            return Winograd.apply(x, self.weight)
+        if self._is_suited and is_plain and (tile := best_tile(x.shape, self.out_channels)):
+            return winograd(x, self.weight, tile)
         return super().forward(x)

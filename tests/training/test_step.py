@@ -7,7 +7,7 @@ import torch
 from benchmarks.training import plan_for, training_parts
 from crrn_cli.data.dataset import Dataset
 from crrn_cli.model.network import Network
-from crrn_cli.model.winograd import Conv2d
+from crrn_cli.model.winograd import TILES, Conv2d, best_tile, winograd
 from crrn_cli.training.batches import assemble
 from crrn_cli.training.loss import Loss, class_weights, log_prior
 from crrn_cli.training.optimiser import Optimiser, orthogonalise, rate_factor
@@ -17,16 +17,23 @@ from crrn_cli.utils.devices import lay_out
 LOSS = LossConfig(class_balance=0.5, largest_weight=10, dice=1, soft_targets=0.7, features=2)
 
 
-@pytest.mark.parametrize("shape", [(2, 64, 16, 16), (9, 80, 7, 10)])
-def test_winograd_gives_a_convolutions_outputs_and_gradients(shape):
+@pytest.mark.parametrize("tile", TILES)
+@pytest.mark.parametrize("shape", [(2, 64, 16, 16), (9, 80, 7, 10), (1, 3, 1, 2)])
+def test_winograd_gives_a_convolutions_outputs_and_gradients(shape, tile):
     torch.manual_seed(0)
-    layer, x = Conv2d(shape[1], 72, 3), torch.randn(shape, requires_grad=True)
-    fast, plain = layer(x), torch.nn.functional.conv2d(x, layer.weight, padding=1)
-    assert "Winograd" in fast.grad_fn.name()
+    x, weight = torch.randn(shape, requires_grad=True), torch.randn(72, shape[1], 3, 3, requires_grad=True)
+    fast, plain = winograd(x, weight, tile), torch.nn.functional.conv2d(x, weight, padding=1)
     direction = torch.randn_like(plain)
-    results = [(out, *torch.autograd.grad(out, [x, layer.weight], direction)) for out in (fast, plain)]
+    results = [(out, *torch.autograd.grad(out, [x, weight], direction)) for out in (fast, plain)]
     for ours, theirs in zip(*results, strict=True):
-        assert (ours - theirs).norm() < 1e-5 * theirs.norm()
+        assert (ours - theirs).norm() < 1e-4 * theirs.norm()
+
+
+def test_winograd_serves_only_the_training_of_wide_layers():
+    layer, x = Conv2d(64, 64, 3), torch.randn(16, 64, 20, 20)
+    assert torch.equal(layer(x), winograd(x, layer.weight, 5))
+    assert torch.equal(layer.eval()(x), torch.nn.functional.conv2d(x, layer.weight, padding=1))
+    assert best_tile((8, 16, 64, 64), 16) is None
 
 
 def test_orthogonalising_through_the_gram_matrix_changes_nothing():
