@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from crrn_cli.api import evaluate, export, prepare, train
     from crrn_cli.inference.labeler import Labeler
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = ["CrrnError", "Labeler", "evaluate", "export", "prepare", "train"]
 
 # A time budget covers the whole command, imports included.

@@ -38,7 +38,7 @@ STAGES = (
     Stage(range(7600, 9400), 0.002, 0.5, True),
 )
 BATCH, STEPS, RATE = 16, STAGES[-1].steps.stop, STAGES[0].rate
-LOSS = LossConfig(class_balance=0.45, largest_weight=10, dice=1, soft_targets=0.6, features=2)
+LOSS = LossConfig(class_balance=0.45, area_balance=0, largest_weight=10, dice=1, soft_targets=0.6, features=2)
 SCHEDULE = Schedule(warm_up=0.02, cool_down=0.8, decay=1, decay_epoch=0)
 SHARES = {SCENE: 0.42, PERSON: 0.1, UNLABELLED: 0.48}  # of the crops
 COMPONENTS = 128  # of the teacher's features, that the student learns

@@ -14,7 +14,7 @@ from crrn_cli.artifacts.locate import RUNS, SETTINGS_NAME, WEIGHTS_NAME
 from crrn_cli.errors import CrrnError, check_version, reading
 from crrn_cli.utils.files import LOCK, file_lock, read_json, remove_partials, write_json
 
-VERSION = 3
+VERSION = 4
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from crrn_cli.model.config import Architecture
-from crrn_cli.model.layers import ConvNorm, resize
+from crrn_cli.model.layers import ConvNorm, branch, resize
 from crrn_cli.sizing import BLOCK
 
 PATCH = 4
@@ -87,7 +87,7 @@ class Stage(nn.Module):
     def __init__(self, entry: nn.Module, width: int, depth: int) -> None:
         super().__init__()
         self.entry = entry
-        self.residuals = nn.ModuleList(ConvNorm(width, width, 3) for _ in range(depth))
+        self.residuals = nn.ModuleList(branch(width, 3) for _ in range(depth))
 
     def forward(self, x: Tensor, extra: Tensor | None) -> Tensor:
         x = self.entry(x)

@@ -7,6 +7,8 @@ from torch.nn import functional
 
 from crrn_cli.model.winograd import Conv2d
 
+BRANCH_GAIN = 0.3
+
 
 class ConvNorm(nn.Sequential):
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
@@ -14,6 +16,13 @@ class ConvNorm(nn.Sequential):
 
     def folded(self) -> nn.Module:
         return nn.Sequential(nn.utils.fuse_conv_bn_eval(*self))
+
+
+def branch(width: int, kernel: int) -> ConvNorm:
+    """What is added to its own input. It starts faint, so that fine detail gets through from the first step."""
+    layer = ConvNorm(width, width, kernel)
+    nn.init.constant_(layer.get_parameter("1.weight"), BRANCH_GAIN)
+    return layer
 
 
 def with_norms_folded(network: nn.Module) -> nn.Module:

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from crrn_cli.model.config import Architecture
 from crrn_cli.model.embedding import PATCH
-from crrn_cli.model.layers import ConvNorm, doubled, resize
+from crrn_cli.model.layers import ConvNorm, branch, doubled, resize
 from crrn_cli.sizing import BLOCK
 
 
@@ -60,10 +60,10 @@ class Decoder(nn.Module):
         super().__init__()
         _, middle, coarse = config.widths
         self.context = ConvNorm(config.sweeps * config.hidden, coarse, 1)
-        self.mix = ConvNorm(coarse, coarse, 1)
+        self.mix = branch(coarse, 1)
         self.narrow = ConvNorm(coarse, config.decoder, 1)
         self.skip = ConvNorm(middle, config.decoder, 1)
-        self.refine = ConvNorm(config.decoder, config.decoder, 3) if config.refine else None
+        self.refine = branch(config.decoder, 3) if config.refine else None
         self.fine = FineDecoder(config) if config.fine else None
         self.subpixels = PATCH if config.fine else config.subpixels
         self.head = nn.Conv2d(config.fine or config.decoder, classes * self.subpixels**2, 1)

@@ -128,7 +128,7 @@ def migrate(path: Path, settings: dict[str, Any], facts: Facts, bfloat16: bool) 
         augmentation=augmentation
         if settings["augment"]
         else Augmentation(2048, ((0, 1),), False, 0, 0, 1, 1, 0, 0, 0, False, 0),
-        loss=LossConfig(settings["class_balance"], 10, float(settings["class_balance"] > 0), 0.7, 2),
+        loss=LossConfig(settings["class_balance"], 0, 10, float(settings["class_balance"] > 0), 0.7, 2),
         validation=Validation(4, 200, 0, False),
         schedule=Schedule(0, 0, 0.95, 29) if kind == "sgd" else Schedule(0.03, 0.7, 1, 0),
         optimiser=optimiser,

@@ -22,7 +22,7 @@ from crrn_cli.training.batches import Crops, Sampler, assemble
 from crrn_cli.training.cache import INDEX, Mapper, PatchCache, open_layers, write_layers
 from crrn_cli.training.checkpoint import State, initial_state, load_checkpoint, save_checkpoint
 from crrn_cli.training.distillation import Student, Teacher, write_with_unlabelled
-from crrn_cli.training.loss import Loss, class_weights, log_prior
+from crrn_cli.training.loss import Loss, area_weights, class_weights, log_prior
 from crrn_cli.training.optimiser import Optimiser, rate_factor
 from crrn_cli.training.plan import Plan
 from crrn_cli.training.validation import choose_edges, edge_images, keep_best, validate, verdict
@@ -75,9 +75,10 @@ def train(
 
         cache = _load_images(group, run, plan, inputs, dataset, state, teacher, end, stack, reporter)
         sampler = Sampler(cache, plan.sizing, plan.augmentation, plan.batch_size, plan.seed, group.rank, group.size)
-        pixels = sampler.repeats @ cache.class_pixels
-        weights = class_weights(pixels, plan.loss)
-        state.card = replace(state.card, log_prior=log_prior(pixels, weights))
+        weights = class_weights(sampler.repeats @ cache.class_pixels, plan.loss)
+        by_area = area_weights(cache.class_pixels / cache.class_pixels.sum(1, keepdims=True).clip(1), plan.loss)
+        seen = sampler.repeats @ (cache.class_pixels * by_area)
+        state.card = replace(state.card, log_prior=log_prior(seen, weights))
         graphed = device.type == "cuda" and group.size == 1 and cache.is_resident and not eager
         step = Step(group.wrap(student), Loss(weights, plan.loss), optimiser, device, bfloat16, live_teacher, graphed)
 

@@ -42,7 +42,8 @@ class Augmentation:
 
 @dataclass(frozen=True)
 class LossConfig:
-    class_balance: float
+    class_balance: float  # the exponents of a class's share of the dataset, and of its share of a crop
+    area_balance: float
     largest_weight: float
     dice: float  # its weight beside cross-entropy
     soft_targets: float  # a teacher's share of the loss
@@ -128,6 +129,8 @@ FAMILIARITIES, UNFAMILIAR_RATE = (0.25, 0.55), 0.5
 NARROW_WIDTH, CROPS_FOR_FULL_WIDTH = 0.5, 10_000
 BESIDE_BACKBONE_RATE = 0.5
 WARM_BALANCE = 0.5  # of the class balance: a start finds rare classes sooner, and full weights would overstate them
+# Of the class balance. Weights by area give each image's small things their due, and teach fewer regions by heart.
+BY_CLASS, BY_AREA = 1 / 3, 0.9
 BACKBONE_RATE = 0.006 * BASE_RATES["muon"]  # so that fine-tuning keeps what was learned
 # Cached features make steps several times cheaper, and fine-tuning overtakes them only with this much training.
 FINETUNING_EPOCHS, FINETUNING_IMAGES = 24, 8000
@@ -320,7 +323,7 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
     rates = _rates(options, facts, base, is_warm, is_new_backbone)
     # For one thin class the Dice term balances enough, and a weight would only make it thicker.
     class_balance = 0 if network.fine and facts.classes == 2 else preset.class_balance
-    class_balance *= WARM_BALANCE if has_learned else 1
+    balance = _chosen(options.class_balance, class_balance * (WARM_BALANCE if has_learned else 1))
 
     return Plan(
         preset=str(options.preset),
@@ -339,7 +342,7 @@ def make_plan(preset: Preset, options: Options, facts: Facts, start: Card | None
         batch_size=batch_size,
         processes=hardware.processes,
         augmentation=augmentation,
-        loss=LossConfig(_chosen(options.class_balance, class_balance), 10, preset.dice, 0.7, 2),
+        loss=LossConfig(BY_CLASS * balance, BY_AREA * balance, 10, preset.dice, 0.7, 2),
         schedule=PAPER_SCHEDULE if kind == "sgd" else TRAPEZOID,
         optimiser=OptimiserConfig(kind, rates, copied, 0.3 if kind == "muon" else 1, momentum, 0.1, 0.01),  # type: ignore[arg-type]
         validation=_validation(facts, backbone_cost + cost, work, bool(network.backbone), hardware),

@@ -100,6 +100,8 @@ def _read_plan(run: Run) -> "Plan":
     with reading(run.plan_file, "a run's plan", "Restore it, or start a new run."):
         stored = msgspec.convert(read_json(run.plan_file), dict[str, Any])
         check_version(run.plan_file, msgspec.convert(stored["version"], int), VERSION)
+        if stored["version"] < 4:
+            stored["loss"] = msgspec.convert(stored["loss"], dict[str, Any]) | {"area_balance": 0}
         return msgspec.convert(stored, Plan)
 
 

@@ -70,7 +70,7 @@ def test_one_option_does_one_thing():
     assert changes(plain, plan_of(start=START, hardware=GPU, float32=True)) == {"bfloat16"}
     assert changes(plain, plan_of(start=START, hardware=GPU, width=1.01)) == set()
     assert plan_of(start=START, hardware=GPU, class_balance=0) == replace(
-        plain, loss=replace(plain.loss, class_balance=0)
+        plain, loss=replace(plain.loss, class_balance=0, area_balance=0)
     )
 
 
@@ -175,7 +175,7 @@ def test_otherwise_a_start_keeps_its_width(change):
 
 def test_a_start_gets_milder_class_weights_unless_the_user_chooses():
     assert 0 < plan_of(start=START).loss.class_balance < plan_of().loss.class_balance
-    assert plan_of(start=START, class_balance=0.8).loss.class_balance == 0.8
+    assert plan_of(start=START, class_balance=0.8).loss == plan_of(class_balance=0.8).loss
 
 
 def test_accurate_adds_its_backbone_to_a_whole_start():

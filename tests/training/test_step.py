@@ -14,7 +14,7 @@ from crrn_cli.training.optimiser import Optimiser, orthogonalise, rate_factor
 from crrn_cli.training.plan import PAPER_SCHEDULE, LossConfig, OptimiserConfig
 from crrn_cli.utils.devices import lay_out
 
-LOSS = LossConfig(class_balance=0.5, largest_weight=10, dice=1, soft_targets=0.7, features=2)
+LOSS = LossConfig(class_balance=0.5, area_balance=0, largest_weight=10, dice=1, soft_targets=0.7, features=2)
 
 
 @pytest.mark.parametrize("tile", TILES)
@@ -57,6 +57,16 @@ def test_at_full_size_the_loss_is_weighted_cross_entropy():
     )
     expected = torch.nn.functional.cross_entropy(logits, labels.long(), torch.tensor([1.0, 2, 3]), ignore_index=255)
     torch.testing.assert_close(Loss(np.array([1, 2, 3]), replace(LOSS, dice=0))(logits, labels), expected)
+
+
+@pytest.mark.parametrize("is_taught", [False, True])
+def test_a_small_region_weighs_more_than_a_large_one_of_its_class(is_taught):
+    labels = torch.zeros(2, 8, 8, dtype=torch.uint8)
+    labels[0, :1], labels[1, :4] = 1, 1
+    soft_targets = torch.stack([labels == 0, labels == 1], 1).float() if is_taught else None
+    config, logits = replace(LOSS, area_balance=1, dice=0, soft_targets=1), torch.zeros(2, 2, 8, 8, requires_grad=True)
+    Loss(np.ones(2), config)(logits, labels, soft_targets).backward()
+    assert logits.grad[0, 1, 0, 0] / logits.grad[1, 1, 0, 0] == pytest.approx(4, rel=0.02)
 
 
 def test_a_class_without_pixels_is_never_boosted():
