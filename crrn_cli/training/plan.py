@@ -129,7 +129,7 @@ FAMILIARITIES, UNFAMILIAR_RATE = (0.25, 0.55), 0.5
 NARROW_WIDTH, CROPS_FOR_FULL_WIDTH = 0.5, 10_000
 BESIDE_BACKBONE_RATE = 0.5
 WARM_BALANCE = 0.5  # of the class balance: a start finds rare classes sooner, and full weights would overstate them
-# Of the class balance. Weights by area give each image's small things their due, and teach fewer regions by heart.
+# Of the class balance. Moving most of it to weights by area gives a higher CA at the same PA.
 BY_CLASS, BY_AREA = 1 / 3, 0.9
 BACKBONE_RATE = 0.006 * BASE_RATES["muon"]  # so that fine-tuning keeps what was learned
 # Cached features make steps several times cheaper, and fine-tuning overtakes them only with this much training.

@@ -175,7 +175,9 @@ def test_otherwise_a_start_keeps_its_width(change):
 
 def test_a_start_gets_milder_class_weights_unless_the_user_chooses():
     assert 0 < plan_of(start=START).loss.class_balance < plan_of().loss.class_balance
-    assert plan_of(start=START, class_balance=0.8).loss == plan_of(class_balance=0.8).loss
+    chosen = plan_of(start=START, class_balance=0.8).loss
+    assert chosen == plan_of(class_balance=0.8).loss
+    assert (chosen.class_balance, chosen.area_balance) == pytest.approx((0.8 / 3, 0.72))
 
 
 def test_accurate_adds_its_backbone_to_a_whole_start():
